@@ -1,0 +1,3 @@
+from mdc_lightning.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""The names behind the integer targets."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mdc_lightning.errors import InputError, choices
+
+MISSING = -1
+MAX_DIMENSIONS = 1_000
+MAX_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class LabelSpace:
+    """Dimension names, and each dimension's class names and training counts.
+
+    A target is a class's position in ``classes``. An empty cell is ``MISSING``, and a class that the
+    space lacks is one past the last position.
+    """
+
+    names: list[str]
+    classes: list[list[str]]
+    counts: list[list[int]]
+
+    @classmethod
+    def fit(cls, cells: pd.DataFrame) -> Self:
+        """Collect the classes in the training rows: one text column per dimension, ``""`` where missing."""
+        tallies = [cells[name][cells[name] != ""].value_counts().sort_index() for name in cells]
+        for name, tally in zip(cells, tallies, strict=True):
+            if tally.empty:
+                raise InputError(f"Column {name!r} has no label in any training row. Fill it or leave it out.")
+        return cls(list(cells), [tally.index.tolist() for tally in tallies], [t.tolist() for t in tallies])
+
+    @property
+    def num_classes(self) -> list[int]:
+        return [len(classes) for classes in self.classes]
+
+    def position(self, name: str) -> int:
+        """Find a dimension by name."""
+        if name not in self.names:
+            raise InputError(f"There is no dimension {name!r}. {choices(name, self.names)}")
+        return self.names.index(name)
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """Keep some dimensions."""
+        return type(self)(*([part[j] for j in positions] for part in (self.names, self.classes, self.counts)))
+
+    def encode(self, cells: pd.DataFrame) -> np.ndarray:
+        """Turn text into targets ``(rows, dimensions)``. A dimension with no column is missing throughout."""
+        target = np.full((len(cells), len(self.names)), MISSING)
+        for j, (name, classes) in enumerate(zip(self.names, self.classes, strict=True)):
+            if name in cells:
+                found = pd.Index(classes).get_indexer(cells[name])
+                target[:, j] = np.where(cells[name] == "", MISSING, np.where(found < 0, len(classes), found))
+        return target
+
+    def to_dict(self) -> dict[str, Any]:
+        """Built-in types only; ``LabelSpace(**result)`` restores it."""
+        return asdict(self)
