@@ -1,5 +1,7 @@
-"""The one exception for a user's mistake, and the helpers that word it."""
+"""What we tell the user: the one exception for their mistakes, and notes on how input was read."""
 
+import logging
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -8,6 +10,18 @@ from types import ModuleType
 
 class InputError(ValueError):
     """A mistake in a user's file or setting. The message names the place and the mend."""
+
+
+def note(message: str) -> None:
+    """Say something on standard error, once for all the processes of a node."""
+    if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
+        logging.getLogger("mdc_lightning").warning(message)
+
+
+def check(holds: object, message: str) -> None:
+    """Refuse a setting that breaks a rule."""
+    if not holds:
+        raise InputError(message)
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -7,11 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.errors import InputError, choices
+from mdc_lightning.errors import InputError, check, choices
 
 MISSING = -1
-MAX_DIMENSIONS = 1_000
-MAX_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -27,13 +25,21 @@ class LabelSpace:
     counts: list[list[int]]
 
     @classmethod
-    def fit(cls, cells: pd.DataFrame) -> Self:
-        """Collect the classes in the training rows: one text column per dimension, ``""`` where missing."""
-        tallies = [cells[name][cells[name] != ""].value_counts().sort_index() for name in cells]
-        for name, tally in zip(cells, tallies, strict=True):
-            if tally.empty:
-                raise InputError(f"Column {name!r} has no label in any training row. Fill it or leave it out.")
-        return cls(list(cells), [tally.index.tolist() for tally in tallies], [t.tolist() for t in tallies])
+    def fit(cls, cells: pd.DataFrame, earlier: Self | None = None) -> Self:
+        """Collect the classes in the training rows.
+
+        Args:
+            cells: One text column per dimension, ``""`` where the label is missing.
+            earlier: A space whose classes are kept, in their order, in the dimensions that both have.
+        """
+        known = dict(zip(earlier.names, earlier.classes, strict=True)) if earlier else {}
+        classes, counts = [], []
+        for name, column in cells.items():
+            tally = column[column != ""].value_counts().sort_index()
+            check(len(tally), f"Column {name!r} has no label in any training row. Fill it or leave it out.")
+            classes.append(list(dict.fromkeys([*known.get(name, []), *tally.index])))
+            counts.append(tally.reindex(classes[-1], fill_value=0).tolist())
+        return cls(list(cells), classes, counts)
 
     @property
     def num_classes(self) -> list[int]:

@@ -1,0 +1,78 @@
+"""Whole batches, fetched by one indexing operation and dealt out among the processes."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdc_lightning.labels import MISSING
+
+FILLER = -1
+
+
+class Batch(NamedTuple):
+    """Inputs, ``(rows, dimensions)`` targets, and each row's position in the table or ``FILLER``."""
+
+    inputs: Tensor
+    target: Tensor
+    row: Tensor
+
+
+@dataclass
+class Batches:
+    """One process's batches of some rows, in order. Every process gets the same number of them.
+
+    The batches are the same whatever the number of processes, so the results are too. A process that is one
+    short gets a row marked ``FILLER``.
+
+    Attributes:
+        inputs: Of all the table's rows: a tensor, or anything that a NumPy array can index.
+        target: Of all the table's rows, on the device of ``inputs``.
+    """
+
+    inputs: Any
+    target: Tensor
+    rows: np.ndarray
+    size: int
+    rank: int = 0
+    world: int = 1
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / (self.size * self.world))
+
+    def __iter__(self) -> Iterator[Batch]:
+        rows = torch.from_numpy(self.rows).to(self.target.device)
+        for step in range(len(self)):
+            start = (step * self.world + self.rank) * self.size
+            if start < len(rows):
+                yield self._fetch(rows[start : start + self.size])
+            else:
+                inputs, target, row = self._fetch(rows[:1])
+                yield Batch(inputs, torch.full_like(target, MISSING), torch.full_like(row, FILLER))
+
+    def _fetch(self, rows: Tensor) -> Batch:
+        on_device = isinstance(self.inputs, Tensor)
+        inputs = self.inputs[rows] if on_device else torch.from_numpy(self.inputs[rows.numpy()])
+        return Batch(inputs, self.target[rows], rows)
+
+
+@dataclass
+class ShuffledBatches(Batches):
+    """Training batches of nearly equal size, so that none is a lone row, which BatchNorm cannot take.
+
+    The order depends only on the seed and the epoch, so a resumed fit sees what an unbroken one would.
+    """
+
+    epoch: Callable[[], int] = int
+
+    def __iter__(self) -> Iterator[Batch]:
+        rng = np.random.default_rng([int(os.environ.get("PL_GLOBAL_SEED", 0)), self.epoch()])
+        count = len(self) * self.world
+        order = np.resize(rng.permutation(self.rows), max(len(self.rows), 2 * count))
+        for rows in torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]:
+            yield self._fetch(rows)

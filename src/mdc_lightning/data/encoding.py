@@ -1,0 +1,92 @@
+"""From a table's feature columns to the floats that a model takes.
+
+The encoding is a list with one plain dict per column, so that it can travel in a checkpoint:
+``{"name", "mean", "std", "gaps"}`` for numbers, ``{"name", "categories"}`` for anything else.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mdc_lightning.data.numbers import Decimal, parse_numbers
+from mdc_lightning.data.tables import need_column
+from mdc_lightning.errors import InputError, check, note
+
+Column = dict[str, Any]
+
+MAX_CATEGORIES = 256
+_LIMIT = 1e4
+
+
+def looks_unique(column: pd.Series) -> bool:
+    """Whether a column's values hardly repeat, as those of an identifier or of free text."""
+    filled = column[column != ""]
+    distinct = filled.nunique()
+    return distinct == len(filled) >= 10 or distinct > max(30, len(filled) / 2)
+
+
+def fit_encoding(
+    table: pd.DataFrame, train: np.ndarray, decimal: Decimal, categorical: Collection[str], source: object
+) -> list[Column]:
+    """Tell numbers from categories on all rows; take means, spreads and categories from the rows ``train``."""
+    encoding = []
+    for name in table:
+        column = table[name]
+        values, bad = parse_numbers(column, decimal)
+        numeric = name not in categorical and bad.sum() <= np.isfinite(values).sum()
+        named_id = re.search(r"(?i:^(id|index|row|unnamed: 0)$|[_ -]id$)|[a-z]I[dD]$", name)
+        if name not in categorical and (named_id or not numeric) and looks_unique(column):
+            check(
+                numeric or column.str.fullmatch(r"\W{0,3}\d[\d.,' ]*\W{0,3}|").mean() < 0.5,
+                f"{source}: column {name!r} holds numbers with signs or units, such as {column[bad].max()!r}. "
+                "Leave the bare numbers.",
+            )
+            note(f"{source}: column {name!r} looks like an identifier or free text, so it is no feature.")
+        elif numeric:
+            _refuse_text(column, bad, source, ", or name the column in --data.categorical")
+            seen = values[train][np.isfinite(values[train])]
+            mean, std = (seen.mean(), seen.std()) if len(seen) else (0.0, 0.0)
+            std = std if std > 1e-12 * abs(mean) else 1.0
+            encoding.append({"name": name, "mean": float(mean), "std": float(std), "gaps": len(seen) < len(train)})
+        else:
+            tally = column.iloc[train].str.normalize("NFC").value_counts().sort_index()
+            commonest = tally.drop("", errors="ignore").nlargest(MAX_CATEGORIES)
+            encoding.append({"name": name, "categories": sorted(commonest.index)})
+    check(sum(map(width_of, encoding)), f"{source} has no feature column beside its labels.")
+    return encoding
+
+
+def width_of(column: Column) -> int:
+    """How many floats a column becomes: one per category, or its value and perhaps a flag for gaps."""
+    return len(column["categories"]) if "categories" in column else 1 + column["gaps"]
+
+
+def encode(table: pd.DataFrame, encoding: Sequence[Column], decimal: Decimal, source: object) -> np.ndarray:
+    """``(rows, width)`` float32. A gap takes the training mean, and an unknown category is all zeros."""
+    encoded = np.zeros((len(table), sum(map(width_of, encoding))), dtype=np.float32)
+    start = 0
+    for entry in encoding:
+        name = entry["name"]
+        column = table[name if name in table else need_column(table.columns, name, source)]
+        if "categories" in entry:
+            found = pd.Index(entry["categories"], dtype="str").get_indexer(column.str.normalize("NFC"))
+            encoded[found >= 0, start + found[found >= 0]] = 1
+        else:
+            values, bad = parse_numbers(column, decimal)
+            _refuse_text(column, bad, source)
+            encoded[:, start] = np.nan_to_num((values - entry["mean"]) / entry["std"]).clip(-_LIMIT, _LIMIT)
+            if entry["gaps"]:
+                encoded[:, start + 1] = np.isnan(values)
+        start += width_of(entry)
+    return encoded
+
+
+def _refuse_text(column: pd.Series, bad: np.ndarray, source: object, other_mend: str = "") -> None:
+    if bad.any():
+        raise InputError(
+            f"{source}, row {column.index[bad][0]}: {column[bad].iloc[0]!r} in the numeric column {column.name!r} "
+            f"is not a finite number. Mend it, or declare it a gap with --data.missing{other_mend}."
+        )

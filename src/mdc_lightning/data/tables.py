@@ -1,0 +1,250 @@
+"""Reading a table as people save it. Every cell comes back as text, and an empty one as ``""``."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+from zipfile import BadZipFile
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mdc_lightning.errors import InputError, check, choices, listed, note
+
+# A spreadsheet runs a cell that starts so. We write such cells behind an apostrophe, and take it off here.
+FORMULA = r"'*[=+\-@]"
+_SEPARATORS = "\t;,|"
+_SAMPLE_ROWS = 200
+_CHUNK_CELLS = 1_000_000
+
+Line = tuple[int, list[str]]
+
+
+def read_table(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
+    """Read CSV and its relatives, ``.xlsx``, Parquet or JSON Lines. The index holds each row's line number."""
+    return pd.concat(read_chunks(path, encoding))
+
+
+def read_chunks(path: str | Path, encoding: str | None = None) -> Iterator[pd.DataFrame]:
+    """Read a table of any size a piece at a time; see :func:`read_table`."""
+    path = Path(path).expanduser()
+    check(path.is_file(), f"There is no file {path}.")
+    suffix = path.suffix.lower()
+    check(suffix not in (".xls", ".ods", ".numbers"), f"{path}: save it as .xlsx or CSV.")
+    if suffix == ".parquet":
+        chunks = _parquet(path)
+    else:
+        lines = {".xlsx": _sheet, ".jsonl": _json_lines}.get(suffix, _delimited)(path, encoding or "utf-8")
+        chunks = _under_header(path, lines)
+    rows = 0
+    try:
+        for chunk in chunks:
+            rows += len(chunk)
+            if len(chunk):
+                yield chunk
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
+            "as in --data.encoding cp1252."
+        ) from error
+    except (OSError, BadZipFile, pa.ArrowException, LookupError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    check(rows, f"{path} has no rows under its header.")
+
+
+def as_text(table: pd.DataFrame | pa.RecordBatch, first_row: int = 1) -> pd.DataFrame:
+    """Spell a typed table as its CSV would, but with whole numbers whole even in a column with gaps."""
+
+    def spell(column: Any) -> pd.Series:
+        try:
+            text = pc.cast(pa.array(column, from_pandas=True), pa.string())
+        except pa.ArrowException:
+            return pd.Series([_spell(None if cell is pd.NA else cell) for cell in column.tolist()], dtype="str")
+        cells = pd.Series(text, dtype="str").fillna("").str.strip()
+        kind = pa.array(column[:1]).type
+        if pa.types.is_floating(kind):
+            return cells.mask(cells == "nan", "")
+        return cells.str.capitalize() if pa.types.is_boolean(kind) else cells
+
+    names = list(table.columns) if isinstance(table, pd.DataFrame) else table.column_names
+    check(len(set(names)) == len(names), f"Some columns have the same name: {listed(names)}.")
+    frame = pd.DataFrame({tidy(str(name)): spell(table[name]) for name in names})
+    return frame.set_axis(range(first_row, first_row + len(frame)))
+
+
+def tidy(name: str) -> str:
+    """One spelling for names that look alike: composed accents, and no spaces round them."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def find_column(columns: Iterable[str], name: str) -> str | None:
+    """The column called ``name``, in that letter case or else in any."""
+    columns, name = list(columns), tidy(name)
+    matches = [name] if name in columns else [c for c in columns if c.casefold() == name.casefold()]
+    check(len(matches) < 2, f"Both {listed(matches)} could be the column {name!r}. Rename one.")
+    return matches[0] if matches else None
+
+
+def need_column(columns: Iterable[str], name: str, source: object) -> str:
+    """As :func:`find_column`, for a column that must be there."""
+    columns = list(columns)
+    found = find_column(columns, name)
+    if found is None:
+        raise InputError(f"{source} has no column {name!r}. {choices(name, columns)}")
+    return found
+
+
+def _spell(cell: object) -> str:
+    if cell is None or cell != cell:
+        return ""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def _parquet(path: Path) -> Iterator[pd.DataFrame]:
+    with pq.ParquetFile(path) as file:
+        columns = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        row = 1
+        for batch in file.iter_batches(max(1, _CHUNK_CELLS // max(1, len(columns))), columns=columns):
+            yield as_text(batch, row)
+            row += len(batch)
+
+
+def _sheet(path: Path, encoding: str) -> Iterator[Line]:
+    from openpyxl import load_workbook
+
+    book = load_workbook(path, read_only=True, data_only=True)
+    try:
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        if len(sheets) > 1:
+            note(f"{path}: reading the first of {len(sheets)} sheets, {sheets[0].title!r}.")
+        sheets[0].reset_dimensions()  # Some writers state too small a range.
+        for number, row in enumerate(sheets[0].iter_rows(values_only=True), 1):
+            yield number, [_spell(cell) for cell in row]
+    finally:
+        book.close()
+
+
+def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
+    header: list[str] = []
+    with path.open(encoding=encoding) as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                try:
+                    record = dict(json.loads(line))
+                except (ValueError, TypeError) as error:
+                    raise InputError(f"{path}, row {number}: this is not a JSON object.") from error
+                if not header:
+                    header = list(record)
+                    yield 0, header
+                check(set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks.")
+                yield number, [_spell(record.get(name)) for name in header]
+
+
+def _delimited(path: Path, encoding: str) -> Iterator[Line]:
+    with path.open(encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, newline="") as file:
+        sample = list(islice(file, _SAMPLE_ROWS))
+        if any("\0" in line for line in sample):
+            raise UnicodeError
+        ended = False
+
+        def lines() -> Iterator[str]:
+            nonlocal ended
+            yield from chain(sample, file)
+            ended = True
+
+        reader = csv.reader(lines(), delimiter=_separator(sample), skipinitialspace=True)
+        start = 1
+        try:
+            for row in reader:
+                if ended:
+                    raise csv.Error("it runs to the end of the file")
+                yield start, row
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{path}, row {start}: a quotation mark is never closed ({error}).") from error
+
+
+def _separator(sample: list[str]) -> str:
+    """The separator that cuts the most lines into equally many cells.
+
+    Decimal commas cut every row alike too, but not the header, so the true separator still wins.
+    """
+
+    def agreement(separator: str) -> tuple[int, int]:
+        rows = csv.reader((line[:100_000] for line in sample), delimiter=separator, skipinitialspace=True)
+        try:
+            widths = Counter(len(row) for row in rows if "".join(row).strip())
+        except csv.Error:
+            return 0, 0
+        divided = [(count, width) for width, count in widths.items() if width > 1]
+        return max(divided) if divided and 2 * widths[1] <= widths.total() + 3 * (widths[1] < 4) else (0, 0)
+
+    return max(_SEPARATORS, key=agreement)
+
+
+def _reach(cells: list[str]) -> int:
+    return max((position for position, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _under_header(path: Path, lines: Iterator[Line]) -> Iterator[pd.DataFrame]:
+    filled = ((number, cells) for number, cells in lines if "".join(cells).strip())
+    sample = list(islice(filled, _SAMPLE_ROWS))
+    check(sample, f"{path} is empty.")
+    # A title stops short of the columns that most rows fill; the header does not.
+    reach = median_low(_reach(cells) for _, cells in sample[len(sample) // 2 :])
+    least = min(2, max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample))
+    titles = next(
+        (
+            i
+            for i, (_, cells) in enumerate(sample)
+            if _reach(cells) >= reach and sum(bool(cell.strip()) for cell in cells) >= least
+        ),
+        0,
+    )
+    number, cells = sample[titles]
+    if titles:
+        note(f"{path}: taking row {number} as the header, and what stands above it as a title.")
+    header = [tidy(_unescape(cell.strip())) for cell in cells[: _reach(cells)]]
+    repeated = [name for name, count in Counter(header).items() if name and count > 1]
+    check(not repeated, f"{path}, row {number}: the header repeats {listed(repeated)}. Give each column its own name.")
+    rest = chain(sample[titles + 1 :], filled)
+    while chunk := list(islice(rest, max(1, _CHUNK_CELLS // len(header)))):
+        yield _frame(path, header, chunk)
+
+
+def _unescape(cell: str) -> str:
+    return cell[1:] if re.match(f"'{FORMULA}", cell) else cell
+
+
+def _frame(path: Path, header: list[str], chunk: list[Line]) -> pd.DataFrame:
+    width = len(header)
+    for number, cells in chunk:
+        if len(cells) != width:
+            check(
+                _reach(cells) <= width,
+                f"{path}, row {number}: {_reach(cells)} cells under a header of {width}. "
+                "Name every column, and put a cell that holds the separator in quotation marks.",
+            )
+            cells[:] = (cells + [""] * width)[:width]
+    index = pd.Index([number for number, _ in chunk])
+    columns = {}
+    for position, (name, values) in enumerate(zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)):
+        column = pd.Series(pa.array(values, pa.string()), dtype="str").set_axis(index).str.strip()
+        if name:
+            escaped = column.str.startswith("'").any()
+            columns[name] = column.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else column
+        # pandas and R write their row numbers first, with no name.
+        elif position or not column.str.fullmatch(r"\d*").all():
+            check((column == "").all(), f"{path}: column {position + 1} has values but no name in the header.")
+    frame = pd.DataFrame(columns)
+    header_again = frame.iloc[:, 0] == frame.columns[0]
+    header_again[header_again] = (frame[header_again] == frame.columns).all(axis=1)
+    return frame[~header_again] if header_again.any() else frame

@@ -1,0 +1,79 @@
+"""What turns a photo or a feature row into a vector: any timm model, ``small`` or ``mlp``."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mdc_lightning.errors import InputError, check, choices
+
+_WIDTH = 256
+
+
+def _block(inputs: int, outputs: int, pool: bool = True, **conv: Any) -> list[nn.Module]:
+    # Pooling comes before BatchNorm, which then has a quarter of the pixels to go through.
+    layers: list[nn.Module] = [nn.Conv2d(inputs, outputs, bias=False, **({"kernel_size": 3, "padding": 1} | conv))]
+    return [*layers, *[nn.MaxPool2d(2)] * pool, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+def _dense(inputs: int, dropout: float) -> list[nn.Module]:
+    return [nn.Dropout(dropout), nn.Linear(inputs, _WIDTH, bias=False), nn.BatchNorm1d(_WIDTH), nn.ReLU(inplace=True)]
+
+
+def small_net(size: int, dropout: float) -> nn.Module:
+    """Four convolutions, ending in a 4×4 map that is flattened rather than averaged: position often matters."""
+    stem = {"stride": 1, "padding": 2} if size <= 32 else {"stride": 2}
+    return nn.Sequential(
+        *_block(3, 24, kernel_size=4, **stem),
+        *_block(24, 64),
+        *_block(64, 128),
+        *_block(128, 128, pool=False),
+        nn.Identity() if size in (32, 64) else nn.AdaptiveAvgPool2d(4),
+        nn.Flatten(),
+        *_dense(128 * 4 * 4, dropout),
+    )
+
+
+def mlp(features: int, dropout: float) -> nn.Module:
+    """Two hidden layers."""
+    return nn.Sequential(*_dense(features, 0.0), *_dense(_WIDTH, dropout))
+
+
+def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False) -> nn.Module:
+    """Build a backbone for inputs of ``shape``: ``(size, size, 3)`` or ``(features,)``."""
+    photos = len(shape) == 3
+    check(photos != (name == "mlp"), f"backbone is {name!r}, but 'mlp' is for feature tables, and all others for photos.")
+    if name in ("mlp", "small"):
+        check(not pretrained, f"The {name!r} backbone has no pretrained weights. Name a timm model.")
+        return (small_net if photos else mlp)(shape[0], dropout)
+
+    import timm  # A second that the built-in backbones need not wait.
+
+    # Registered names only: a hub address stored in a checkpoint would be fetched on loading.
+    if ":" in name or not timm.is_model(name):
+        raise InputError(f"timm has no backbone {name!r}. {choices(name, ['small', *timm.list_models()])}")
+    try:
+        config = timm.get_pretrained_cfg(name)
+        sized = {"img_size": shape[0]} if config and config.fixed_input_size else {}
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, drop_rate=dropout or None, **sized)
+    except (OSError, RuntimeError, AssertionError) as error:
+        raise InputError(f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}") from error
+
+
+class Normalise(nn.Module):
+    """From uint8 ``(rows, height, width, 3)`` to the channels-last floats that a backbone expects."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        config = getattr(backbone, "pretrained_cfg", {})
+        self.register_buffer("mean", 255 * torch.tensor(config.get("mean", [0.5] * 3)))
+        self.register_buffer("std", 255 * torch.tensor(config.get("std", [0.25] * 3)))
+
+    def forward(self, photos: Tensor) -> Tensor:
+        # Whole lines at a time: arithmetic over a last axis of three is not vectorised.
+        width = photos.shape[2]
+        lines = (photos.flatten(2).to(self.mean.dtype) - self.mean.repeat(width)) / self.std.repeat(width)
+        return lines.unflatten(2, (width, 3)).permute(0, 3, 1, 2)

@@ -1,0 +1,90 @@
+"""A backbone with one head per dimension: the network of M-Head, M-Emb, a teacher and the student."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
+
+from mdc_lightning.errors import InputError
+from mdc_lightning.losses.imbalance import COSINE_SCALE
+from mdc_lightning.networks.backbones import Normalise, create_backbone
+from mdc_lightning.networks.small_maps import probe, shortcut_small_maps
+
+
+class Outputs(NamedTuple):
+    """Per dimension, ``(rows, classes)`` logits and ``(rows, width)`` embeddings."""
+
+    logits: list[Tensor]
+    embeddings: list[Tensor]
+
+
+class CosineHead(nn.Linear):
+    """Scaled cosines between an embedding and each class's weights, as LDAM needs."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width, classes, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return COSINE_SCALE * linear(normalize(input), normalize(self.weight))
+
+
+class Classifier(nn.Module):
+    """Shared features, an optional square projection per dimension, and a head per dimension.
+
+    Heads are held by position, because a column's name need not be a valid attribute name.
+
+    Args:
+        backbone: See :func:`create_backbone`.
+        shape: Of one input: ``(size, size, 3)`` in uint8, or ``(features,)``.
+        num_classes: Per dimension.
+        project: Give each dimension its own embedding space.
+        cosine: Per dimension, whether its head is a :class:`CosineHead`.
+        dropout: In the backbone.
+    """
+
+    def __init__(
+        self,
+        backbone: str,
+        shape: tuple[int, ...],
+        num_classes: Sequence[int],
+        project: bool = False,
+        cosine: Sequence[bool] | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.shape = shape
+        self.backbone = create_backbone(backbone, shape, dropout)
+        self.normalise = Normalise(self.backbone) if len(shape) == 3 else nn.Identity()
+        example = self.normalise(self.example())
+        try:
+            self.width = width = probe(self.backbone, example).shape[1]
+        except RuntimeError as error:
+            raise InputError(f"Backbone {backbone!r} cannot take {shape[0]} pixels. Raise image_size.") from error
+        shortcut_small_maps(self.backbone, example)
+        self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.projections = nn.ModuleList(_projection(width) if project else nn.Identity() for _ in num_classes)
+        self.heads = nn.ModuleList(
+            (CosineHead if cosine and cosine[j] else nn.Linear)(width, classes) for j, classes in enumerate(num_classes)
+        )
+
+    def example(self) -> Tensor:
+        """A batch of two arbitrary inputs."""
+        values = torch.randint(256, (2, *self.shape), generator=torch.Generator().manual_seed(0))
+        return values.byte() if len(self.shape) == 3 else values / 128 - 1
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """``(rows, width)``: the backbone's output."""
+        return self.backbone(self.normalise(inputs))
+
+    def forward(self, inputs: Tensor) -> Outputs:
+        features = self.features(inputs)
+        embeddings = [projection(features) for projection in self.projections]
+        return Outputs([head(e) for head, e in zip(self.heads, embeddings, strict=True)], embeddings)
+
+
+def _projection(width: int) -> nn.Linear:
+    projection = nn.Linear(width, width, bias=False)
+    nn.init.eye_(projection.weight)
+    return projection
