@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 
@@ -12,8 +13,9 @@ class InputError(ValueError):
     """A mistake in a user's file or setting. The message names the place and the mend."""
 
 
+@lru_cache(maxsize=16)
 def note(message: str) -> None:
-    """Say something on standard error, once for all the processes of a node."""
+    """Say something on standard error: once, however often a file is read and however many processes read it."""
     if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
         logging.getLogger("mdc_lightning").warning(message)
 

@@ -14,7 +14,7 @@ from mdc_lightning.data.batches import Batches, ShuffledBatches
 from mdc_lightning.data.cache import digest
 from mdc_lightning.data.columns import label_cells, label_columns, merge_classes, rare_classes
 from mdc_lightning.data.splits import NAMES, OPEN, TEST, TRAIN, UNUSED, Splitter, link_rows, parse_split
-from mdc_lightning.data.tables import find_column, need_column
+from mdc_lightning.data.tables import blanked, find_column, need_column
 from mdc_lightning.errors import check, listed, note
 from mdc_lightning.labels import LabelSpace
 
@@ -45,6 +45,11 @@ class TableDataModule(LightningDataModule):
 
     source: object = "The data"
 
+    @property
+    def augments(self) -> bool:
+        """Whether training batches differ from the stored inputs."""
+        return False
+
     def __init__(
         self,
         labels: list[str] | None = None,
@@ -64,7 +69,10 @@ class TableDataModule(LightningDataModule):
         for name, share in (("test_fraction", test_fraction), ("val_fraction", val_fraction)):
             check(0 <= share < 1, f"{name} is {share}; it must be at least 0 and under 1.")
         for name, fold in (("test_fold", test_fold), ("val_fold", val_fold)):
-            check(not fold or (0 <= fold[0] < fold[1] > 1), f"{name} is {fold}; give [index, count], as in [0, 5].")
+            check(
+                not fold or (0 <= fold[0] < fold[1] > 1),
+                f"{name} is {fold}; give [index, count], as in [0, 5].",
+            )
         check(batch_size >= 2, f"batch_size is {batch_size}; it must be at least 2.")
         check(seed >= 0, f"seed is {seed}; it cannot be negative.")
         self.label_names, self.group, self.seed, self.batch_size = labels, group, seed, batch_size
@@ -114,24 +122,37 @@ class TableDataModule(LightningDataModule):
         """Let a model's classes and preprocessing win over those that this table would give."""
         if spec != (self.adopted or vars(self).get("spec")):
             for name in list(vars(self)):
-                if name != "table" and isinstance(getattr(type(self), name, None), cached_property):
+                if isinstance(getattr(type(self), name, None), cached_property):
                     delattr(self, name)
             self.adopted = spec
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        table = self.read()
-        return table.mask(table.isin(self.missing), "") if self.missing else table
+        return blanked(self.read(), self.markers)
+
+    @property
+    def markers(self) -> list[str]:
+        """The cell values that mean "no value": the user's, and an earlier model's."""
+        return sorted({*self.missing, *(self.earlier["inputs"]["missing"] if self.earlier else [])})
 
     @cached_property
     def earlier(self) -> Spec | None:
         """The spec whose preprocessing applies, if it is not this table's own."""
-        return self.adopted or (read_checkpoint(self.init_from)["hyper_parameters"]["spec"] if self.init_from else None)
+        return self.adopted or (
+            read_checkpoint(self.init_from)["hyper_parameters"]["spec"] if self.init_from else None
+        )
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that say where a row's input is."""
+        return []
 
     @property
     def free_columns(self) -> list[str]:
-        """All but the split and group columns."""
-        taken = [find_column(self.table.columns, name) for name in ("split", self.group) if name]
+        """All but the key, split and group columns."""
+        taken = [
+            find_column(self.table.columns, name) for name in ("split", self.group, *self.key_columns) if name
+        ]
         return [name for name in self.table if name not in taken]
 
     @cached_property
@@ -145,7 +166,9 @@ class TableDataModule(LightningDataModule):
 
     @cached_property
     def merged(self) -> dict[str, list[str]]:
-        return self.adopted["merged"] if self.adopted else rare_classes(self.written_cells, self.min_class_rows)
+        return (
+            self.adopted["merged"] if self.adopted else rare_classes(self.written_cells, self.min_class_rows)
+        )
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -161,7 +184,9 @@ class TableDataModule(LightningDataModule):
         given, groups = self.given_split(), link_rows(len(codes), self.links())
         split = Splitter(codes, groups, self.seed).split(given, self.val_share, self.test_share)
         if shared := np.isin(groups[split == TEST], groups[split == TRAIN]).sum():
-            note(f"{self.source}: its own split gives {shared} test rows a photo or group that training has too.")
+            note(
+                f"{self.source}: its own split gives {shared} test rows a photo or group that training has too."
+            )
         return split
 
     def rows(self, split: str) -> np.ndarray:
@@ -183,16 +208,22 @@ class TableDataModule(LightningDataModule):
             return self.adopted
         train = self.rows("train")
         check(len(train), f"{self.source} has no training rows. Write 'train' in its split column.")
-        labels = LabelSpace.fit(self.cells.iloc[train], LabelSpace(**self.earlier["labels"]) if self.earlier else None)
+        labels = LabelSpace.fit(
+            self.cells.iloc[train], LabelSpace(**self.earlier["labels"]) if self.earlier else None
+        )
         target = labels.encode(self.cells)
         for j, name in enumerate(labels.names):
             self._note_unseen(name, (target[:, j] == labels.num_classes[j]) & (self.split != UNUSED))
         val = target[self.rows("val")].T + 1
         return {
             "labels": labels.to_dict(),
-            "val_counts": [np.bincount(y, minlength=k + 2)[1:-1].tolist() for y, k in zip(val, labels.num_classes, strict=True)],
+            "val_counts": [
+                np.bincount(y, minlength=k + 2)[1:-1].tolist()
+                for y, k in zip(val, labels.num_classes, strict=True)
+            ],
             "merged": self.merged,
-            "inputs": self.describe_inputs(),
+            "inputs": self.describe_inputs() | {"missing": self.markers},
+            "train_rows": len(train),
             "table_id": self.fingerprint(),
             "train_id": self.fingerprint("train"),
         }
@@ -205,7 +236,9 @@ class TableDataModule(LightningDataModule):
     def _note_unseen(self, name: str, unseen: np.ndarray) -> None:
         if unseen.any():
             classes = listed(self.cells[name][unseen].unique())
-            note(f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}.")
+            note(
+                f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}."
+            )
 
     def held_out(self, split: str) -> np.ndarray:
         """The rows to score a trained model on: all of them, if the table is new to it and has no split."""
@@ -221,7 +254,9 @@ class TableDataModule(LightningDataModule):
                 "rows. Give the same data settings (seed, fractions, group), as in the config.yaml beside the model.",
             )
             if drawn:
-                note(f"{self.source} has no split and is not the model's training table, so all its rows are scored.")
+                note(
+                    f"{self.source} has no split and is not the model's training table, so all its rows are scored."
+                )
                 rows = self.usable_rows
             for j, name in enumerate(labels.names):
                 scored = np.isin(np.arange(len(self.target)), rows)
@@ -252,7 +287,9 @@ class TableDataModule(LightningDataModule):
         def epoch() -> int:
             return self.trainer.current_epoch if self.trainer else 0
 
-        return self._shared(ShuffledBatches(self.inputs, self.target, self.rows("train"), self.batch_size, epoch=epoch))
+        return self._shared(
+            ShuffledBatches(self.inputs, self.target, self.rows("train"), self.batch_size, epoch=epoch)
+        )
 
     def val_dataloader(self) -> Batches | list[Batches]:
         rows = self.held_out("val")
@@ -260,7 +297,10 @@ class TableDataModule(LightningDataModule):
 
     def test_dataloader(self) -> Batches:
         rows = self.held_out("test")
-        check(len(rows), f"{self.source} has no test rows. Write 'test' in its split column, or remove the column.")
+        check(
+            len(rows),
+            f"{self.source} has no test rows. Write 'test' in its split column, or remove the column.",
+        )
         return self._shared(self.batches(rows))
 
     def predict_dataloader(self) -> Batches:

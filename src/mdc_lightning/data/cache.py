@@ -82,7 +82,9 @@ def cached_photos(paths: Sequence[str], size: int, max_bytes: float) -> Photos:
                 np.savez(scratch, digests=digests, rows=list(errors), reasons=list(errors.values()))
         with np.load(index) as saved:
             errors = dict(zip(saved["rows"].tolist(), saved["reasons"].tolist(), strict=True))
-            mapped = np.memmap(pixels, np.uint8, "r", shape=shape).view(np.ndarray) if pixels.exists() else None
+            mapped = (
+                np.memmap(pixels, np.uint8, "r", shape=shape).view(np.ndarray) if pixels.exists() else None
+            )
             return Photos(paths, size, saved["digests"], errors, mapped)
 
 

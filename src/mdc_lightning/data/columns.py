@@ -29,13 +29,22 @@ def plausible_labels(table: pd.DataFrame, names: list[str], source: object) -> l
 def label_columns(table: pd.DataFrame, names: list[str], source: object) -> dict[str, str]:
     """Find the label columns, and hold them to the limits."""
     check(names, f"{source} has no label column with two classes or more.")
-    check(len(names) <= MAX_DIMENSIONS, f"{source} has {len(names):,} label columns; the limit is {MAX_DIMENSIONS:,}.")
+    check(
+        len(names) <= MAX_DIMENSIONS,
+        f"{source} has {len(names):,} label columns; the limit is {MAX_DIMENSIONS:,}.",
+    )
     columns = list(dict.fromkeys(need_column(table.columns, name, source) for name in names))
     for name in columns:
         classes = table[name][table[name] != ""].nunique()
-        check(classes <= MAX_CLASSES, f"{source}: column {name!r} has {classes:,} classes; the limit is {MAX_CLASSES:,}.")
+        check(
+            classes <= MAX_CLASSES,
+            f"{source}: column {name!r} has {classes:,} classes; the limit is {MAX_CLASSES:,}.",
+        )
         clash = name in ("row", "error") or name in [f"{other}_confidence" for other in columns]
-        check(not clash, f"{source}: a table of predictions has its own column {name!r}. Rename the label column.")
+        check(
+            not clash,
+            f"{source}: a table of predictions has its own column {name!r}. Rename the label column.",
+        )
     return {name: name for name in columns}
 
 
@@ -52,7 +61,9 @@ def label_cells(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
 def rare_classes(cells: pd.DataFrame, least: int) -> dict[str, list[str]]:
     """By dimension, the classes with fewer than ``least`` rows."""
     tallies = {name: column[column != ""].value_counts() for name, column in cells.items()}
-    return {name: sorted(tally.index[tally < least]) for name, tally in tallies.items() if (tally < least).any()}
+    return {
+        name: sorted(tally.index[tally < least]) for name, tally in tallies.items() if (tally < least).any()
+    }
 
 
 def merge_classes(cells: pd.DataFrame, merged: dict[str, list[str]]) -> pd.DataFrame:

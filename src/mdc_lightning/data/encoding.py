@@ -18,7 +18,7 @@ from mdc_lightning.errors import InputError, check, note
 Column = dict[str, Any]
 
 MAX_CATEGORIES = 256
-_LIMIT = 1e4
+LIMIT = 1e4
 
 
 def looks_unique(column: pd.Series) -> bool:
@@ -50,7 +50,9 @@ def fit_encoding(
             seen = values[train][np.isfinite(values[train])]
             mean, std = (seen.mean(), seen.std()) if len(seen) else (0.0, 0.0)
             std = std if std > 1e-12 * abs(mean) else 1.0
-            encoding.append({"name": name, "mean": float(mean), "std": float(std), "gaps": len(seen) < len(train)})
+            encoding.append(
+                {"name": name, "mean": float(mean), "std": float(std), "gaps": len(seen) < len(train)}
+            )
         else:
             tally = column.iloc[train].str.normalize("NFC").value_counts().sort_index()
             commonest = tally.drop("", errors="ignore").nlargest(MAX_CATEGORIES)
@@ -77,7 +79,7 @@ def encode(table: pd.DataFrame, encoding: Sequence[Column], decimal: Decimal, so
         else:
             values, bad = parse_numbers(column, decimal)
             _refuse_text(column, bad, source)
-            encoded[:, start] = np.nan_to_num((values - entry["mean"]) / entry["std"]).clip(-_LIMIT, _LIMIT)
+            encoded[:, start] = np.nan_to_num((values - entry["mean"]) / entry["std"]).clip(-LIMIT, LIMIT)
             if entry["gaps"]:
                 encoded[:, start + 1] = np.isnan(values)
         start += width_of(entry)

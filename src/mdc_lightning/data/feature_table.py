@@ -30,8 +30,6 @@ class FeatureTableDataModule(TableDataModule):
         decimal: The decimal mark, where the table's numbers leave it open.
     """
 
-    augments = False
-
     def __init__(
         self,
         table: str,
@@ -74,12 +72,17 @@ class FeatureTableDataModule(TableDataModule):
     @cached_property
     def feature_cells(self) -> pd.DataFrame:
         if self.earlier:
-            check(self.earlier["inputs"]["kind"] == "features", f"The model takes photos, but {self.path} has features.")
+            check(
+                self.earlier["inputs"]["kind"] == "features",
+                f"The model takes photos, but {self.path} has features.",
+            )
             names = [column["name"] for column in self.earlier["inputs"]["columns"]]
         else:
             names = self.features or [name for name in self.free_columns if name not in self.cells]
             self._refuse_images([] if self.features else names)
-        names = [name if name in self.table else need_column(self.table.columns, name, self.path) for name in names]
+        names = [
+            name if name in self.table else need_column(self.table.columns, name, self.path) for name in names
+        ]
         both = [name for name in names if name in self.cells]
         check(not both, f"{self.path}: {listed(both)} cannot be both a feature and a label.")
         return self.table[names]
@@ -95,7 +98,9 @@ class FeatureTableDataModule(TableDataModule):
         if self.earlier:
             return self.earlier["inputs"]["columns"]
         declared = [need_column(cells.columns, name, self.path) for name in self.categorical]
-        return fit_encoding(cells, self.rows("train"), self.mark, {*declared, *self.described.categorical}, self.path)
+        return fit_encoding(
+            cells, self.rows("train"), self.mark, {*declared, *self.described.categorical}, self.path
+        )
 
     @cached_property
     def inputs(self) -> np.ndarray:

@@ -14,7 +14,14 @@ from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
 from mdc_lightning.data.cache import Photos, cached_photos
 from mdc_lightning.data.columns import plausible_labels
-from mdc_lightning.data.images import find_images, image_names, locate, open_photo, pattern_columns
+from mdc_lightning.data.images import (
+    find_images,
+    image_names,
+    load_image,
+    locate,
+    open_photo,
+    pattern_columns,
+)
 from mdc_lightning.data.splits import SPELLINGS, UNUSED
 from mdc_lightning.data.tables import find_column, need_column, read_table
 from mdc_lightning.errors import InputError, check, note
@@ -70,7 +77,10 @@ class ImageDataModule(TableDataModule):
     @cached_property
     def size(self) -> int:
         if self.earlier:
-            check(self.earlier["inputs"]["kind"] == "image", f"The model takes feature rows, but {self.source} has photos.")
+            check(
+                self.earlier["inputs"]["kind"] == "image",
+                f"The model takes feature rows, but {self.source} has photos.",
+            )
         if self.earlier and (self.adopted or self.image_size is None):
             return self.earlier["inputs"]["shape"][0]
         return self.image_size or min(self.max_image_size, max(32, 16 * round(self.own_size() / 16)))
@@ -92,13 +102,19 @@ class ImageDataModule(TableDataModule):
         """The positions of the rows that are skipped."""
         errors = self.photos.errors
         if errors and (not self.skip_unreadable or len(errors) == len(self.table)):
-            lines = [f"  row {self.names.index[i]}: {self.names.iloc[i]!r}: {errors[i]}" for i in list(errors)[:8]]
+            lines = [
+                f"  row {self.names.index[i]}: {self.names.iloc[i]!r}: {errors[i]}" for i in list(errors)[:8]
+            ]
             raise InputError(
-                "\n".join([f"{self.source}: {len(errors):,} of {len(self.table):,} photos cannot be read.", *lines])
+                "\n".join(
+                    [f"{self.source}: {len(errors):,} of {len(self.table):,} photos cannot be read.", *lines]
+                )
                 + f"\nPaths start from {self.root.absolute()}. Mend them, or set --data.skip_unreadable true."
             )
         if errors:
-            note(f"{self.source}: skipping {len(errors):,} of {len(self.table):,} rows, whose photos cannot be read.")
+            note(
+                f"{self.source}: skipping {len(errors):,} of {len(self.table):,} rows, whose photos cannot be read."
+            )
         return list(errors)
 
     @cached_property
@@ -112,9 +128,12 @@ class ImageDataModule(TableDataModule):
     def describe_inputs(self) -> dict[str, Any]:
         return {"kind": "image", "shape": [self.size, self.size, 3], "pattern": self.pattern}
 
+    @property
+    def key_columns(self) -> list[str]:
+        return [need_column(self.table.columns, name, self.source) for name in pattern_columns(self.pattern)]
+
     def default_labels(self, others: list[str]) -> list[str]:
-        paths = [need_column(self.table.columns, name, self.source) for name in pattern_columns(self.pattern)]
-        return plausible_labels(self.table, [name for name in others if name not in paths], self.source)
+        return plausible_labels(self.table, others, self.source)
 
     def links(self) -> list[np.ndarray]:
         links, photos = super().links(), pd.factorize(self.digests)[0]
@@ -128,6 +147,10 @@ class ImageDataModule(TableDataModule):
 
     def keys(self, rows: np.ndarray) -> pd.Series:
         return self.names.iloc[rows].reset_index(drop=True)
+
+    def preview(self, row: int) -> np.ndarray:
+        """A row's photo at a size for people to look at."""
+        return load_image(self.paths[row], 128)
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.trainer is None or not self.trainer.training:

@@ -27,7 +27,11 @@ COLOURS = {
     "silver": (192, 192, 192),
 }
 _FACES = [
-    *(f"DejaVu{family}{style}" for family in ("Sans", "SansMono") for style in ("", "-Bold", "-Oblique", "-BoldOblique")),
+    *(
+        f"DejaVu{family}{style}"
+        for family in ("Sans", "SansMono")
+        for style in ("", "-Bold", "-Oblique", "-BoldOblique")
+    ),
     *(f"DejaVuSerif{style}" for style in ("", "-Bold", "-Italic", "-BoldItalic")),
     *(f"STIXGeneral{style}" for style in ("", "Bol", "Italic", "BolIta")),
     *(f"cm{style}10" for style in ("b", "mi", "r", "ss", "ti", "tt")),
@@ -69,9 +73,14 @@ class LetterDataModule(ImageDataModule):
             count = int(self.head_rows * 0.02 ** (a / 25) * 0.02 ** (b / 9) * 0.02 ** (c / 8))
             styles = rng.permutation(len(_STYLES))
             if self.balanced:
-                images += [(a, b, c, style, split) for style, split in zip(styles, ("val", "test", "test"), strict=False)]
+                images += [
+                    (a, b, c, style, split)
+                    for style, split in zip(styles, ("val", "test", "test"), strict=False)
+                ]
                 styles = styles[3:]
-            images += [(a, b, c, style, "train" if self.balanced else "") for style in np.resize(styles, count)]
+            images += [
+                (a, b, c, style, "train" if self.balanced else "") for style in np.resize(styles, count)
+            ]
         plan = pd.DataFrame(images, columns=["letter", "colour", "background", "style", "split"])
         spare = plan[plan.split == "train"].sample(frac=1 - _TRAIN_SHARE, random_state=rng)
         return plan.drop(spare.index).reset_index(drop=True)
@@ -86,6 +95,9 @@ class LetterDataModule(ImageDataModule):
             "split": plan.split,
         }
         return pd.DataFrame(columns).astype("str")
+
+    def preview(self, row: int) -> np.ndarray:
+        return self.inputs[row]
 
     def own_size(self) -> float:
         return 32
@@ -114,5 +126,7 @@ def _draw_glyphs(letters: int, size: int) -> np.ndarray:
             left, top, right, bottom = font.getbbox(letter)
             corner = (_CANVAS - left - right) // 2, (_CANVAS - top - bottom) // 2
             ImageDraw.Draw(canvas).text(corner, letter, 255, font)
-            glyphs[style, position, ..., 0] = np.asarray(canvas.resize((size, size), Image.Resampling.BICUBIC)) / 255
+            glyphs[style, position, ..., 0] = (
+                np.asarray(canvas.resize((size, size), Image.Resampling.BICUBIC)) / 255
+            )
     return glyphs

@@ -11,7 +11,14 @@ from mdc_lightning.errors import check
 
 TRAIN, VAL, TEST, OPEN, UNUSED = 0, 1, 2, 3, 4
 NAMES = {"train": TRAIN, "val": VAL, "test": TEST}
-SPELLINGS = NAMES | {"training": TRAIN, "valid": VAL, "validation": VAL, "dev": VAL, "testing": TEST, "": OPEN}
+SPELLINGS = NAMES | {
+    "training": TRAIN,
+    "valid": VAL,
+    "validation": VAL,
+    "dev": VAL,
+    "testing": TEST,
+    "": OPEN,
+}
 
 Fold = tuple[int, int]
 
@@ -20,7 +27,10 @@ def parse_split(column: pd.Series, source: object) -> np.ndarray:
     """Read a split column. An empty cell is ``OPEN``."""
     codes = column.str.lower().map(SPELLINGS)
     for row, value in column[codes.isna()].head(1).items():
-        check(False, f"{source}, row {row}: the split is {value!r}. Write train, val or test, or leave it empty.")
+        check(
+            False,
+            f"{source}, row {row}: the split is {value!r}. Write train, val or test, or leave it empty.",
+        )
     return codes.to_numpy(int, copy=True)
 
 
@@ -33,7 +43,9 @@ def link_rows(rows: int, keys: list[np.ndarray]) -> np.ndarray:
         starts.append(coded)
         ends.append(coded[first][inverse])
     edges = np.concatenate(starts), np.concatenate(ends)
-    return connected_components(coo_array((np.ones(len(edges[0])), edges), shape=(rows, rows)), directed=False)[1]
+    return connected_components(
+        coo_array((np.ones(len(edges[0])), edges), shape=(rows, rows)), directed=False
+    )[1]
 
 
 @dataclass

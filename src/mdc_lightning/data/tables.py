@@ -67,7 +67,9 @@ def as_text(table: pd.DataFrame | pa.RecordBatch, first_row: int = 1) -> pd.Data
         try:
             text = pc.cast(pa.array(column, from_pandas=True), pa.string())
         except pa.ArrowException:
-            return pd.Series([_spell(None if cell is pd.NA else cell) for cell in column.tolist()], dtype="str")
+            return pd.Series(
+                [_spell(None if cell is pd.NA else cell) for cell in column.tolist()], dtype="str"
+            )
         cells = pd.Series(text, dtype="str").fillna("").str.strip()
         kind = pa.array(column[:1]).type
         if pa.types.is_floating(kind):
@@ -78,6 +80,11 @@ def as_text(table: pd.DataFrame | pa.RecordBatch, first_row: int = 1) -> pd.Data
     check(len(set(names)) == len(names), f"Some columns have the same name: {listed(names)}.")
     frame = pd.DataFrame({tidy(str(name)): spell(table[name]) for name in names})
     return frame.set_axis(range(first_row, first_row + len(frame)))
+
+
+def blanked(table: pd.DataFrame, markers: list[str]) -> pd.DataFrame:
+    """Empty the cells that hold a marker for "no value"."""
+    return table.mask(table.isin(markers), "") if markers else table
 
 
 def tidy(name: str) -> str:
@@ -144,12 +151,16 @@ def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
                 if not header:
                     header = list(record)
                     yield 0, header
-                check(set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks.")
+                check(
+                    set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks."
+                )
                 yield number, [_spell(record.get(name)) for name in header]
 
 
 def _delimited(path: Path, encoding: str) -> Iterator[Line]:
-    with path.open(encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, newline="") as file:
+    with path.open(
+        encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, newline=""
+    ) as file:
         sample = list(islice(file, _SAMPLE_ROWS))
         if any("\0" in line for line in sample):
             raise UnicodeError
@@ -214,7 +225,10 @@ def _under_header(path: Path, lines: Iterator[Line]) -> Iterator[pd.DataFrame]:
         note(f"{path}: taking row {number} as the header, and what stands above it as a title.")
     header = [tidy(_unescape(cell.strip())) for cell in cells[: _reach(cells)]]
     repeated = [name for name, count in Counter(header).items() if name and count > 1]
-    check(not repeated, f"{path}, row {number}: the header repeats {listed(repeated)}. Give each column its own name.")
+    check(
+        not repeated,
+        f"{path}, row {number}: the header repeats {listed(repeated)}. Give each column its own name.",
+    )
     rest = chain(sample[titles + 1 :], filled)
     while chunk := list(islice(rest, max(1, _CHUNK_CELLS // len(header)))):
         yield _frame(path, header, chunk)
@@ -236,14 +250,18 @@ def _frame(path: Path, header: list[str], chunk: list[Line]) -> pd.DataFrame:
             cells[:] = (cells + [""] * width)[:width]
     index = pd.Index([number for number, _ in chunk])
     columns = {}
-    for position, (name, values) in enumerate(zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)):
+    for position, (name, values) in enumerate(
+        zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)
+    ):
         column = pd.Series(pa.array(values, pa.string()), dtype="str").set_axis(index).str.strip()
         if name:
             escaped = column.str.startswith("'").any()
             columns[name] = column.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else column
         # pandas and R write their row numbers first, with no name.
         elif position or not column.str.fullmatch(r"\d*").all():
-            check((column == "").all(), f"{path}: column {position + 1} has values but no name in the header.")
+            check(
+                (column == "").all(), f"{path}: column {position + 1} has values but no name in the header."
+            )
     frame = pd.DataFrame(columns)
     header_again = frame.iloc[:, 0] == frame.columns[0]
     header_again[header_again] = (frame[header_again] == frame.columns).all(axis=1)

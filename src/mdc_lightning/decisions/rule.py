@@ -50,7 +50,9 @@ class DecisionRule(nn.Module):
         priors = self.log_prior.split(self.num_classes)
         scale, shift = self.calibration.unbind(1)
         answers = torch.stack([z.argmax(1) for z in self.ranking(logits)], dim=1)
-        return Predictions(answers, [scale[j] * z.float() + shift[j] * priors[j] for j, z in enumerate(logits)])
+        return Predictions(
+            answers, [scale[j] * z.float() + shift[j] * priors[j] for j, z in enumerate(logits)]
+        )
 
     def fit(self, logits: Sequence[Tensor], target: Tensor, favour: Favour) -> None:
         """Fit on validation rows' raw logits and ``(rows, dimensions)`` targets."""

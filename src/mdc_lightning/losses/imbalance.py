@@ -24,11 +24,9 @@ COSINE_SCALE = 30.0
 _DEFERRED_UNTIL = 0.8
 
 
-def masked_cross_entropy(
-    logits: Tensor, target: Tensor, weight: Tensor | None = None, smoothing: float = 0.0
-) -> Tensor:
+def masked_cross_entropy(logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     """The mean loss over labelled rows. With none it is zero, and stays in the graph."""
-    total = cross_entropy(logits, target, weight, ignore_index=MISSING, reduction="sum", label_smoothing=smoothing)
+    total = cross_entropy(logits, target, weight, ignore_index=MISSING, reduction="sum")
     labelled = target != MISSING
     mass = labelled.sum() if weight is None else (weight[target] * labelled).sum()
     return total / mass.clamp(min=1e-12)
@@ -56,15 +54,17 @@ class ImbalanceLoss(nn.Module):
     weight: Tensor
 
     def __init__(
-        self, counts: Sequence[int], kind: Imbalance = "none", strength: float | None = None, smoothing: float = 0.0
+        self, counts: Sequence[int], kind: Imbalance = "none", strength: float | None = None
     ) -> None:
         super().__init__()
-        check(kind in _USUAL_STRENGTH, f"There is no imbalance loss {kind!r}. {choices(kind, _USUAL_STRENGTH)}")
+        check(
+            kind in _USUAL_STRENGTH, f"There is no imbalance loss {kind!r}. {choices(kind, _USUAL_STRENGTH)}"
+        )
         strength = _USUAL_STRENGTH[kind] if strength is None else strength
         check(strength >= 0, f"strength is {strength}; it cannot be negative.")
         beta = strength if kind == "class_balanced" else _USUAL_STRENGTH["class_balanced"]
         check(beta < 1, f"strength is {strength}; for class_balanced it must be under 1.")
-        self.kind, self.smoothing = kind, smoothing
+        self.kind = kind
         n = torch.tensor(counts, dtype=torch.float64).clamp(min=1)
         weight = (1 - beta) / (1 - beta**n)
         terms = {
@@ -83,9 +83,11 @@ class ImbalanceLoss(nn.Module):
         elif self.kind in ("balanced_softmax", "logit_adjustment"):
             logits = logits + self.shift
         elif self.kind == "ldam":
-            logits = logits - self.margin * (target[:, None] == torch.arange(len(self.margin), device=target.device))
+            logits = logits - self.margin * (
+                target[:, None] == torch.arange(len(self.margin), device=target.device)
+            )
         weighted = self.kind == "class_balanced" or (self.kind == "ldam" and progress >= _DEFERRED_UNTIL)
-        return masked_cross_entropy(logits, target, self.weight if weighted else None, self.smoothing)
+        return masked_cross_entropy(logits, target, self.weight if weighted else None)
 
 
 def prior_shift(train_counts: Sequence[int], val_counts: Sequence[int]) -> float:

@@ -12,12 +12,19 @@ _WIDTH = 256
 
 def _block(inputs: int, outputs: int, pool: bool = True, **conv: Any) -> list[nn.Module]:
     # Pooling comes before BatchNorm, which then has a quarter of the pixels to go through.
-    layers: list[nn.Module] = [nn.Conv2d(inputs, outputs, bias=False, **({"kernel_size": 3, "padding": 1} | conv))]
+    layers: list[nn.Module] = [
+        nn.Conv2d(inputs, outputs, bias=False, **({"kernel_size": 3, "padding": 1} | conv))
+    ]
     return [*layers, *[nn.MaxPool2d(2)] * pool, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
 
 def _dense(inputs: int, dropout: float) -> list[nn.Module]:
-    return [nn.Dropout(dropout), nn.Linear(inputs, _WIDTH, bias=False), nn.BatchNorm1d(_WIDTH), nn.ReLU(inplace=True)]
+    return [
+        nn.Dropout(dropout),
+        nn.Linear(inputs, _WIDTH, bias=False),
+        nn.BatchNorm1d(_WIDTH),
+        nn.ReLU(inplace=True),
+    ]
 
 
 def small_net(size: int, dropout: float) -> nn.Module:
@@ -39,10 +46,15 @@ def mlp(features: int, dropout: float) -> nn.Module:
     return nn.Sequential(*_dense(features, 0.0), *_dense(_WIDTH, dropout))
 
 
-def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False) -> nn.Module:
+def create_backbone(
+    name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False
+) -> nn.Module:
     """Build a backbone for inputs of ``shape``: ``(size, size, 3)`` or ``(features,)``."""
     photos = len(shape) == 3
-    check(photos != (name == "mlp"), f"backbone is {name!r}, but 'mlp' is for feature tables, and all others for photos.")
+    check(
+        photos != (name == "mlp"),
+        f"backbone is {name!r}, but 'mlp' is for feature tables, and all others for photos.",
+    )
     if name in ("mlp", "small"):
         check(not pretrained, f"The {name!r} backbone has no pretrained weights. Name a timm model.")
         return (small_net if photos else mlp)(shape[0], dropout)
@@ -55,9 +67,13 @@ def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pre
     try:
         config = timm.get_pretrained_cfg(name)
         sized = {"img_size": shape[0]} if config and config.fixed_input_size else {}
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, drop_rate=dropout or None, **sized)
+        return timm.create_model(
+            name, pretrained=pretrained, num_classes=0, drop_rate=dropout or None, **sized
+        )
     except (OSError, RuntimeError, AssertionError) as error:
-        raise InputError(f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}") from error
+        raise InputError(
+            f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}"
+        ) from error
 
 
 class Normalise(nn.Module):

@@ -1,0 +1,4 @@
+# An overlay for `mdc fit`: every GPU of the node.
+trainer:
+  devices: auto
+  strategy: ddp

@@ -1,0 +1,3 @@
+# M-Emb: an embedding space per dimension.
+model:
+  class_path: mdc_lightning.modules.MultiEmbedding

@@ -1,0 +1,12 @@
+"""Classical multi-dimensional classifiers, as scikit-learn estimators over any base classifier.
+
+``y`` is ``(rows, dimensions)``. A missing label is ``-1`` or NaN among numbers, and None, NaN or ``""``
+among text.
+"""
+
+from mdc_lightning.classical.chains import EnsembleChains
+from mdc_lightning.classical.kram import KRAM
+from mdc_lightning.classical.lefa import LEFA
+from mdc_lightning.classical.relevance import BinaryRelevance
+
+__all__ = ["KRAM", "LEFA", "BinaryRelevance", "EnsembleChains"]

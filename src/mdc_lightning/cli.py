@@ -1,0 +1,193 @@
+"""The ``mdc`` command: arguments in, one call out. Heavy imports wait until a command has been chosen."""
+
+import argparse
+import sys
+from typing import Any
+
+import yaml
+
+from mdc_lightning.errors import InputError, check
+from mdc_lightning.files import to_json, write_text
+
+_LIGHTNING = {
+    "fit": "train one model, from LightningCLI configs",
+    "validate": "score a checkpoint on the validation rows",
+    "test": "score a checkpoint on the test rows",
+    "predict": "write a checkpoint's answers for a DataModule's rows",
+}
+_DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
+_READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
+_OVERRIDES = (
+    "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
+)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "mdc", description="Multi-dimensional classification of photos and feature rows."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=epilog,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+
+    run = command("run", "train a model, score it and write a report", _OVERRIDES)
+    classify = command("classify", "label new photos or feature rows", _READING)
+    inspect = command("inspect", "describe the data, before any training", _READING)
+    score = command("score", "score any tool's predictions against the truth", _READING)
+    compare = command(
+        "compare", "train every method over seeds or folds, for one table of results", _OVERRIDES
+    )
+    export = command("export", "write a deep model as one ONNX file")
+    for name, summary in _LIGHTNING.items():
+        command(name, summary)
+
+    for each in (run, inspect, compare):
+        each.add_argument("data", metavar="DATA", help=_DATA)
+    for each in (classify, export):
+        each.add_argument("model", metavar="MODEL", help="a checkpoint or a run's folder")
+    for each in (run, inspect, score, compare):
+        each.add_argument("--labels", nargs="+", metavar="COLUMN", help="the label columns")
+    for each, recipes in ((run, "fast (the default), paper, best, mcc"), (compare, "study (the default)")):
+        each.add_argument(
+            "--out", required=each is compare, metavar="DIR", help="the same command resumes this folder"
+        )
+        each.add_argument("--recipe", help=f"{recipes}, or a YAML file")
+        each.add_argument(
+            "--modalities", nargs="+", type=int, metavar="WIDTH", help="MCC's groups of feature columns"
+        )
+        each.add_argument(
+            "--wandb", nargs="?", const="mdc-lightning", metavar="PROJECT", help="log to Weights & Biases"
+        )
+    run.add_argument("--seed", type=int, help="of the split and of training; 0 by default")
+    run.add_argument(
+        "--favour", choices=["balanced", "rare", "accuracy", "none"], help="what the answers should serve"
+    )
+    run.add_argument("--init_from", "--init-from", metavar="MODEL", help="an earlier model to fine-tune")
+    run.add_argument("--tsne", action="store_true", help="add t-SNE maps of the embeddings to the report")
+    compare.add_argument(
+        "--methods", nargs="+", metavar="METHOD", help="names, or method configs; all by default"
+    )
+    compare.add_argument("--seeds", nargs="+", type=int, metavar="N", help="of training; 0 1 2 by default")
+    compare.add_argument("--folds", type=int, metavar="K", help="cross-validate over all the rows")
+    classify.add_argument("inputs", metavar="INPUT", help="a photo, a folder or a table")
+    classify.add_argument(
+        "--out", metavar="FILE", help=".csv, .tsv, .parquet or .jsonl; standard output by default"
+    )
+    classify.add_argument(
+        "--min-accuracy", type=float, metavar="A", help="mark cells for review, so the rest reach A"
+    )
+    classify.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
+    classify.add_argument("--probabilities", action="store_true", help="add every class's probability")
+    classify.add_argument("--embeddings", action="store_true", help="add each dimension's embedding")
+    classify.add_argument(
+        "--fill", action="store_true", help="write the input table with its empty labels filled"
+    )
+    classify.add_argument("--budget", type=float, help="MCC: the most to spend")
+    classify.add_argument("--confidence", type=float, help="MCC: stop reading above this probability")
+    inspect.add_argument("--out", metavar="DIR", help="also write figures here")
+    score.add_argument(
+        "predictions", metavar="PREDICTIONS", help="a table with 'image' or 'row', and the labels"
+    )
+    score.add_argument("truth", metavar="TRUTH", help=_DATA)
+    score.add_argument(
+        "--split", choices=["train", "val", "test", "all"], help="by default test, if the truth has it"
+    )
+    score.add_argument("--out", metavar="FILE", help="also write every figure as JSON")
+    export.add_argument("--out", required=True, metavar="FILE.onnx")
+    return parser
+
+
+def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """Take the dotted settings out of a command line."""
+    rest, settings, remaining = [], {}, iter(words)
+    for word in remaining:
+        key, equals, value = word.removeprefix("--").partition("=")
+        if not word.startswith("--") or not ("." in key or key == "choose"):
+            rest.append(word)
+            continue
+        text = value if equals else next(remaining, None)
+        check(text is not None, f"--{key} needs a value.")
+        try:
+            # Lists and mappings are YAML. Any other text is read by its setting's type, so `no` can stay text.
+            loose = str(text).startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
+            loose |= text == "null" or bool({"trainer", "max_rows"} & set(key.split(".")))
+            settings[key] = yaml.safe_load(str(text)) if loose else text
+        except yaml.YAMLError as error:
+            raise InputError(f"--{key} {text} is not a valid list or mapping.") from error
+    return rest, settings
+
+
+def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> int:
+    for flag, key in (("wandb", "wandb.project"), ("favour", "model.favour")):
+        settings |= {key: arguments.pop(flag)} if flag in arguments else {}
+    if command == "export":
+        from mdc_lightning.workflows.export import export
+
+        check(not settings, "export takes no dotted settings.")
+        export(**arguments)
+        print(arguments["out"])
+    elif command == "classify":
+        from mdc_lightning.workflows.classify import classify
+
+        return min(
+            1, classify(**arguments, **{key.removeprefix("data."): value for key, value in settings.items()})
+        )
+    elif command == "inspect":
+        from mdc_lightning.workflows.inspect import inspect
+
+        print(inspect(**arguments, settings=settings))
+    else:
+        _show_metrics(command, arguments, settings)
+    return 0
+
+
+def _show_metrics(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> None:
+    from mdc_lightning.reporting.answers import metrics_text
+    from mdc_lightning.training.processes import on_rank_zero
+
+    if command == "run":
+        from mdc_lightning.workflows.run import run
+
+        text = metrics_text(run(**arguments, settings=settings))
+    elif command == "compare":
+        from mdc_lightning.reporting.comparison import markdown
+        from mdc_lightning.workflows.compare import compare
+
+        text = markdown(compare(**arguments, settings=settings))
+    else:
+        from mdc_lightning.workflows.score import score
+
+        out = arguments.pop("out", None)
+        check(out is None or out.lower().endswith(".json"), f"--out is {out}; end it in .json.")
+        results = score(**arguments, settings=settings)
+        if out:
+            write_text(out, to_json(results))
+        text = metrics_text(results)
+    on_rank_zero(lambda: print(text))
+
+
+def main(words: list[str] | None = None) -> None:
+    """Run a command. A mistake in the input ends with status 2, and photos that could not be labelled with 1."""
+    words = sys.argv[1:] if words is None else words
+    try:
+        if words and words[0] in _LIGHTNING:
+            from mdc_lightning.training.cli import MDCCLI
+
+            MDCCLI(words)
+            return
+        rest, settings = _take_settings(words)
+        arguments = vars(_parser().parse_args(rest))
+        status = _run(arguments.pop("command"), arguments, settings)
+    except InputError as error:
+        print(f"mdc: error: {error}", file=sys.stderr)
+        status = 2
+    if status:
+        sys.exit(status)

@@ -1,0 +1,259 @@
+"""What every method shares: steps, metrics, the decision rule and the checkpoint."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning import LightningModule, __version__
+from torch import Tensor
+
+from mdc_lightning.checkpoints import FORMAT, plain, read_checkpoint
+from mdc_lightning.data import Batch, TableDataModule
+from mdc_lightning.data.batches import FILLER
+from mdc_lightning.decisions import DecisionRule, Favour
+from mdc_lightning.errors import InputError, check
+from mdc_lightning.labels import LabelSpace
+from mdc_lightning.metrics import Predictions, summarise
+
+
+class MDCModule(LightningModule):
+    """A method is a network and a loss: a subclass gives ``forward``, ``losses`` and an optimiser.
+
+    ``forward`` returns a list with one ``(rows, classes)`` tensor of logits per dimension.
+
+    Args:
+        spec: The DataModule's ``spec``: classes, counts and preprocessing. The command line links it.
+        favour: What the bias toward rare classes, chosen on validation rows after training, should serve:
+            ``rare`` classes, plain ``accuracy``, or both, ``balanced``. ``none`` leaves the logits as they are.
+
+    Attributes:
+        structure: The settings that trained weights depend on, which a checkpoint therefore fixes.
+        by_gradient: False for a method that fits in one pass, in one process.
+        evaluated: After a validation, test or prediction loop: its rows, and their predictions, from all
+            processes and in the table's order.
+    """
+
+    structure: ClassVar[tuple[str, ...]] = ()
+    by_gradient: ClassVar[bool] = True
+
+    def __init__(self, spec: dict[str, Any], favour: Favour = "none") -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.spec, self.favour = spec, favour
+        self.columns = self.choose_dimensions(LabelSpace(**spec["labels"]))
+        self.labels = LabelSpace(**spec["labels"]).select(self.columns)
+        self.rule = DecisionRule(self.labels)
+        self.evaluated: tuple[Tensor, Predictions] | None = None
+        self._has_weights = self._decided = False
+        self._parts: list[tuple[Tensor, Predictions]] = []
+        self._terms: list[Tensor] = []
+        self._term_names: list[str] = []
+
+    def choose_dimensions(self, labels: LabelSpace) -> list[int]:
+        """The positions of the dimensions that this module predicts."""
+        return list(range(len(labels.names)))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The named terms whose sum is minimised. ``batch.target`` has all the data's dimensions."""
+        raise NotImplementedError
+
+    def initialise(self) -> None:
+        """Set the starting weights. It runs before a fresh fit, and never when a checkpoint is loaded."""
+
+    def predict(self, inputs: Tensor) -> Predictions:
+        """Answers and calibrated logits for one batch."""
+        return self.rule(self(inputs))
+
+    @torch.no_grad()
+    def predict_all(self, batches: Iterable[Batch]) -> Predictions:
+        """Predict in this process alone, with no Trainer."""
+        self.eval()
+        return Predictions.cat(
+            [self.predict(batch.inputs.to(self.device)).rows(slice(None)) for batch in batches]
+        )
+
+    def fit_decisions(self) -> None:
+        """Fit what is chosen on validation rows. It runs on rank 0 at the end of training."""
+        if len(rows := self.data.rows("val")):
+            raw = self.predict_all(self.data.batches(rows))
+            self.rule.fit(raw.logits, self.data.target[rows][:, self.columns], self.favour)
+
+    @property
+    def data(self) -> TableDataModule:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        check(isinstance(data, TableDataModule), "Give the Trainer one of mdc_lightning.data's DataModules.")
+        return data
+
+    def setup(self, stage: str) -> None:
+        self.data.adopt(self.spec)
+        if stage == "fit":
+            check(
+                self.data.fingerprint("train") == self.spec["train_id"],
+                f"The model was built for other training rows than those of {self.data.source}. "
+                "To go on from it on new data, start a fresh fit with init_from.",
+            )
+
+    def on_fit_start(self) -> None:
+        if not self._has_weights:
+            self.initialise()
+        self._has_weights = True
+        self.train()
+
+    def on_train_start(self) -> None:
+        self.rule.reset()
+        self._decided = False
+
+    def on_train_epoch_start(self) -> None:
+        # Augmentation and dropout then depend on the epoch alone, so a resumed fit equals an unbroken one.
+        torch.manual_seed(
+            hash((int(os.environ.get("PL_GLOBAL_SEED", 0)), self.current_epoch, self.global_rank))
+        )
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        terms = self.losses(batch)
+        stacked = torch.stack(list(terms.values()))
+        self._term_names = list(terms)
+        self._terms.append(stacked.detach())
+        return stacked.sum()
+
+    def on_train_epoch_end(self) -> None:
+        if self._terms:
+            means = torch.stack(self._terms).mean(0)
+            self._terms.clear()
+            terms = {f"train/{name}": mean for name, mean in zip(self._term_names, means, strict=True)}
+            self.log_dict({"train/loss": means.sum(), **terms}, sync_dist=True)
+        # Here rather than only at the end, so that the last epoch's checkpoint is the whole model.
+        if self.current_epoch + 1 == self.trainer.max_epochs or self.trainer.should_stop:
+            self.on_train_end()
+
+    def on_train_end(self) -> None:
+        if not self._decided:
+            if self.trainer.is_global_zero:
+                self.fit_decisions()
+            if self.trainer.world_size > 1:
+                for buffer in self.buffers():
+                    dist.broadcast(buffer, src=0)
+        self._decided = True
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> Predictions:
+        real = batch.row != FILLER
+        predictions = self.predict(batch.inputs).rows(real)
+        self._parts.append((batch.row[real].cpu(), predictions))
+        return predictions
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.predict_step(batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.predict_step(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_metrics("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_metrics("test")
+
+    def on_predict_epoch_end(self) -> None:
+        self._gather()
+
+    def _gather(self) -> tuple[Tensor, Predictions]:
+        shares = [self._parts] * self.trainer.world_size
+        if len(shares) > 1:
+            with torch.inference_mode(False):
+                dist.all_gather_object(shares, self._parts)
+        self._parts = []
+        rows, order = torch.cat([rows for share in shares for rows, _ in share]).sort()
+        self.evaluated = rows, Predictions.cat([part for share in shares for _, part in share]).rows(order)
+        return self.evaluated
+
+    def _log_metrics(self, split: str) -> None:
+        rows, predictions = self._gather()
+        figures = summarise(predictions, self.data.target[rows][:, self.columns], self.labels)
+        for dimension, own in figures.pop("dimensions").items():
+            figures |= {f"{dimension}/{name}": value for name, value in own.items()}
+        # Every process holds the same figures; their maximum, unlike their mean, keeps every digit.
+        logged = {f"{split}/{name}": float(value) for name, value in figures.items()}
+        self.log_dict(logged, sync_dist=True, reduce_fx="max")
+
+    def checkpoint(self) -> dict[str, Any]:
+        """The finished model: a Lightning checkpoint without the state of its training."""
+        checkpoint = {"pytorch-lightning_version": __version__, "state_dict": self.state_dict()}
+        self.on_save_checkpoint(checkpoint)
+        return checkpoint
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["hyper_parameters"] = plain(dict(self.hparams))
+        checkpoint["mdc"] = {"format": FORMAT, "class": public_path(type(self))}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored, mine = checkpoint["hyper_parameters"], plain(dict(self.hparams))
+        kind = checkpoint["mdc"]["class"]
+        check(kind == public_path(type(self)), f"The checkpoint holds a {kind}, not a {type(self).__name__}.")
+        check(
+            stored["spec"] == mine["spec"],
+            f"The checkpoint is for other data than this model. Use {type(self).__name__}.load_from_checkpoint.",
+        )
+        for name in self.structure:
+            check(
+                stored[name] == mine[name],
+                f"model.{name} is {mine[name]!r}, but the checkpoint was trained with {stored[name]!r}. Leave it out.",
+            )
+        self._has_weights = True
+
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: str | Path, map_location: Any = "cpu", **settings: Any
+    ) -> Self:  # type: ignore[override]
+        """Rebuild a model from its checkpoint alone: no data, no network, and no code from the file."""
+        checkpoint = read_checkpoint(checkpoint_path)
+        kind = stored_class(checkpoint)
+        if not issubclass(kind, cls):
+            raise InputError(f"{checkpoint_path} holds a {kind.__name__}, where a {cls.__name__} is needed.")
+        with torch.random.fork_rng(devices=[]):
+            module = kind(**checkpoint["hyper_parameters"] | settings)
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"])
+        return module.to(map_location).eval()
+
+    def check_same_data(self, other: "MDCModule", role: str) -> None:
+        """Refuse to learn from a model that could leak test rows, or mislabel classes."""
+        mine, theirs = self.spec, other.spec
+        reasons = {
+            "other dimensions or classes": any(
+                mine["labels"][k] != theirs["labels"][k] for k in ("names", "classes")
+            ),
+            f"inputs of shape {theirs['inputs']['shape']}": mine["inputs"]["shape"]
+            != theirs["inputs"]["shape"],
+            "other rows or another split": (mine["train_id"], mine["labels"])
+            != (theirs["train_id"], theirs["labels"]),
+        }
+        for reason, differs in reasons.items():
+            check(not differs, f"{role} was trained on {reason}. Train it with this fit's data settings.")
+
+
+def public_path(kind: type) -> str:
+    """A class's import path, which for our own does not depend on the file that defines it."""
+    ours = kind.__module__.startswith("mdc_lightning.")
+    return f"{'.'.join(kind.__module__.split('.')[:2]) if ours else kind.__module__}.{kind.__qualname__}"
+
+
+def subclasses(kind: type) -> Iterator[Any]:
+    """All the subclasses that have been imported."""
+    for child in kind.__subclasses__():
+        yield child
+        yield from subclasses(child)
+
+
+def stored_class(checkpoint: dict[str, Any]) -> type[MDCModule]:
+    """A checkpoint's class, from those already imported: a path in a file never causes an import."""
+    path = checkpoint["mdc"]["class"]
+    known = {public_path(kind): kind for kind in subclasses(MDCModule)}
+    check(
+        path in known,
+        f"The checkpoint holds a {path!r}, which is not one of this package's modules. If you trust that class, "
+        "name it in your config, or import it before loading.",
+    )
+    return known[path]

@@ -1,0 +1,159 @@
+"""M-Head, M-Emb and the teacher: one backbone, with a head and an imbalance loss per dimension."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+
+from mdc_lightning.data import Batch
+from mdc_lightning.errors import check
+from mdc_lightning.labels import LabelSpace
+from mdc_lightning.losses import Imbalance, ImbalanceLoss, prior_shift
+from mdc_lightning.modules.artifacts import local_checkpoint
+from mdc_lightning.modules.base import MDCModule
+from mdc_lightning.modules.optimizers import OptimizerName, create_optimizer, one_cycle
+from mdc_lightning.networks.backbones import create_backbone
+from mdc_lightning.networks.classifier import Classifier, Outputs
+from mdc_lightning.networks.transfer import transfer
+
+
+class MultiHead(MDCModule):
+    """M-Head: shared features, and a linear head per dimension. The defaults are the ``paper`` recipe's.
+
+    Args:
+        backbone: Any timm model, or ``small``, for photos; ``mlp`` for feature rows. By default ``resnet18`` or
+            ``mlp``, whichever the data needs.
+        pretrained: Start from timm's weights.
+        init_from: Start from this checkpoint's weights, matching dimensions and classes by name.
+        imbalance: The loss: one for all dimensions, or a mapping by dimension in which the others get ``none``.
+        strength: Of that loss, such as CDT's γ: one number, a list, or a mapping by dimension. None takes the
+            usual value. ``auto``, for ``logit_adjustment``, adjusts to the validation rows' mix of classes.
+        optimizer: ``muon`` serves the hidden matrices, and AdamW at a fifth of the rate the rest.
+        lr: The peak of the one-cycle schedule.
+        weight_decay: Of the optimiser.
+        dropout: Near the backbone's end.
+        compile: Run the network through ``torch.compile``.
+    """
+
+    structure: ClassVar = ("backbone", "imbalance")
+    projects: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        spec: dict[str, Any],
+        backbone: str | None = None,
+        pretrained: bool = False,
+        init_from: str | None = None,
+        imbalance: Imbalance | dict[str, Imbalance] = "none",
+        strength: float | list[float] | dict[str, float] | Literal["auto"] | None = None,
+        optimizer: OptimizerName = "sgd",
+        lr: float = 0.05,
+        weight_decay: float = 5e-4,
+        dropout: float = 0.0,
+        compile: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(spec, **kwargs)
+        check(lr > 0 and weight_decay >= 0, "lr must be over 0, and weight_decay at least 0.")
+        check(0 <= dropout < 1, f"dropout is {dropout}; it must be at least 0 and under 1.")
+        self.backbone = backbone or ("resnet18" if spec["inputs"]["kind"] == "image" else "mlp")
+        self.hparams["backbone"] = self.backbone
+        kinds = self._per_dimension("imbalance", imbalance, "none")
+        if strength == "auto":
+            check(set(kinds) == {"logit_adjustment"}, "strength 'auto' needs imbalance 'logit_adjustment'.")
+            strength = list(map(prior_shift, spec["labels"]["counts"], spec["val_counts"]))
+        strengths = self._per_dimension("strength", strength, None)
+        self.criteria = nn.ModuleList(map(ImbalanceLoss, self.labels.counts, kinds, strengths))
+        shape, cosine = tuple(spec["inputs"]["shape"]), [kind == "ldam" for kind in kinds]
+        self.network = Classifier(
+            self.backbone, shape, self.labels.num_classes, self.projects, cosine, dropout
+        )
+        self._steps = 1.0
+
+    def _per_dimension(self, name: str, value: Any, default: Any) -> list[Any]:
+        labels = LabelSpace(**self.spec["labels"])
+        if isinstance(value, dict):
+            by_position = {labels.position(dimension): own for dimension, own in value.items()}
+            return [by_position.get(j, default) for j in self.columns]
+        if isinstance(value, list):
+            check(
+                len(value) == len(labels.names),
+                f"{name} has {len(value)} values for the dimensions {labels.names}.",
+            )
+            return [value[j] for j in self.columns]
+        return [value] * len(self.columns)
+
+    def initialise(self) -> None:
+        if source := self.hparams["init_from"]:
+            earlier = MultiHead.load_from_checkpoint(local_checkpoint(source))
+            check(
+                earlier.backbone == self.backbone,
+                f"init_from {source} has the backbone {earlier.backbone!r}. Set model.backbone to the same.",
+            )
+            check(
+                earlier.spec["inputs"].get("columns") == self.spec["inputs"].get("columns"),
+                f"init_from {source} scales its features differently. Set data.init_from to it too.",
+            )
+            transfer(earlier.network, earlier.labels, self.network, self.labels)
+        elif self.hparams["pretrained"]:
+            stock = create_backbone(self.backbone, self.network.shape, pretrained=True)
+            self.network.backbone.load_state_dict(stock.state_dict())
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        return self.network(inputs).logits
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return self.terms(self.network(batch.inputs), batch)
+
+    def terms(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        """The loss terms, given the network's outputs for a batch."""
+        progress = self.global_step / self._steps
+        each = [
+            criterion(logits, batch.target[:, j], progress)
+            for criterion, logits, j in zip(self.criteria, outputs.logits, self.columns, strict=True)
+        ]
+        return {"classification": torch.stack(each).sum()}
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        settings = self.hparams
+        if settings["compile"]:
+            self.network.compile()  # In place, so that the state dict keeps its keys.
+        self._steps = max(1, self.trainer.estimated_stepping_batches)
+        optimizer = create_optimizer(
+            settings["optimizer"], self.network, settings["lr"], settings["weight_decay"]
+        )
+        return one_cycle(optimizer, self._steps)
+
+
+class MultiEmbedding(MultiHead):
+    """M-Emb: M-Head with a square projection, and so an embedding space, for each dimension."""
+
+    projects: ClassVar = True
+
+
+class DimensionTeacher(MultiHead):
+    """A whole network for one dimension: the first step of IMAM.
+
+    Args:
+        dimension: The label column's name, or its position from 0.
+        imbalance: As for :class:`MultiHead`, but CDT by default.
+    """
+
+    structure: ClassVar = (*MultiHead.structure, "dimension")
+
+    def __init__(
+        self,
+        spec: dict[str, Any],
+        dimension: str | int,
+        imbalance: Imbalance | dict[str, Imbalance] = "cdt",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(spec, imbalance=imbalance, **kwargs)
+
+    def choose_dimensions(self, labels: LabelSpace) -> list[int]:
+        wanted = self.hparams["dimension"]
+        by_position = (
+            str(wanted) not in labels.names and str(wanted).isdigit() and int(wanted) < len(labels.names)
+        )
+        return [int(wanted) if by_position else labels.position(str(wanted))]

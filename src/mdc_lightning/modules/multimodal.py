@@ -1,0 +1,140 @@
+"""MCC: classification that extracts only the modalities a row needs."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from mdc_lightning.data import Batch
+from mdc_lightning.data.modalities import Modalities
+from mdc_lightning.errors import check
+from mdc_lightning.metrics import Predictions
+from mdc_lightning.modules.base import MDCModule
+from mdc_lightning.modules.optimizers import one_cycle
+from mdc_lightning.networks.acquisition import Extract, Purchases
+from mdc_lightning.networks.chain import PeepholeChain, References
+from mdc_lightning.networks.pay_once import PayOnce
+
+_REFERENCES = 256
+_THRESHOLD_ROWS = 4096
+
+
+class MultimodalChain(MDCModule):
+    """Asks for one group of features at a time, and stops when it is confident or out of budget.
+
+    Args:
+        modalities: The widths of consecutive groups of feature columns, or named groups of column names.
+        costs: Of each modality; 1 by default.
+        mode: ``per_label`` is the paper's chain, in which each label reads for itself. ``pay_once`` reads for
+            all labels together, and so minimises what a user pays.
+        budget: The most that one label (``per_label``) or one row (``pay_once``) may cost.
+        confidence: Stop above this probability. By default it is chosen after training, by ``spend``.
+        spend: The share of the total cost to spend on average, measured on validation rows.
+        hidden: The network's width; by default 64 for the chain and 256 for ``pay_once``.
+        penalty: The paper's λ, on the heads' weights and the expected cost.
+        noise: The spread of the noise that is added to the standardised features in training.
+    """
+
+    structure: ClassVar = ("modalities", "mode", "hidden")
+    threshold: Tensor
+
+    def __init__(
+        self,
+        spec: dict[str, Any],
+        modalities: list[int] | dict[str, list[str]] | None = None,
+        costs: list[float] | dict[str, float] | None = None,
+        mode: Literal["per_label", "pay_once"] = "per_label",
+        budget: float | None = None,
+        confidence: float | None = None,
+        spend: float = 0.5,
+        hidden: int | None = None,
+        penalty: float = 0.01,
+        noise: float = 0.5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(spec, **kwargs)
+        check(spec["inputs"]["kind"] == "features", "MCC needs a feature table, not photos.")
+        check(0 < spend <= 1, f"spend is {spend}; it must be over 0 and at most 1.")
+        self.modalities = Modalities.of(spec["inputs"]["columns"], modalities, costs)
+        members, prices = self.modalities.members, torch.tensor(self.modalities.costs, dtype=torch.float32)
+        self.network = (
+            PeepholeChain(members, prices, self.labels.counts, hidden or 64)
+            if mode == "per_label"
+            else PayOnce(members, prices, self.labels.num_classes, hidden or 256)
+        )
+        self.register_buffer("threshold", torch.tensor(0.9))
+        self.limits(budget, confidence)
+
+    def limits(self, budget: float | None, confidence: float | None) -> tuple[float, float]:
+        """Check a budget and a confidence threshold; None takes the model's own."""
+        budget = next(x for x in (budget, self.hparams["budget"], np.inf) if x is not None)
+        confidence = next(
+            x for x in (confidence, self.hparams["confidence"], float(self.threshold)) if x is not None
+        )
+        cheapest = min(self.modalities.costs)
+        check(
+            budget >= cheapest,
+            f"budget is {budget}; it must be at least the cheapest modality's cost, {cheapest}.",
+        )
+        check(0 <= confidence <= 1, f"confidence is {confidence}; it must be from 0 to 1.")
+        return budget, confidence
+
+    def acquire(
+        self, rows: int, extract: Extract, budget: float | None = None, confidence: float | None = None
+    ) -> Predictions:
+        """Predict for some rows, calling ``extract`` only for the modalities that each needs.
+
+        The extras are ``read``, ``(rows, modalities)``; ``paid_cost``, their sum; and ``mean_cost`` per label.
+        """
+        purchases = Purchases(rows, self.modalities.members.to(self.device), extract)
+        logits, mean_cost = self.network(purchases, *self.limits(budget, confidence))
+        predictions = self.rule(logits)
+        paid = (purchases.bought * mean_cost.new_tensor(self.modalities.costs)).sum(1)
+        predictions.extras = {"read": purchases.bought, "mean_cost": mean_cost, "paid_cost": paid}
+        return predictions
+
+    def predict(
+        self, inputs: Tensor, budget: float | None = None, confidence: float | None = None
+    ) -> Predictions:
+        members = self.modalities.members
+        return self.acquire(len(inputs), lambda m, rows: inputs[rows][:, members[m]], budget, confidence)
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        return self.predict(inputs).logits
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        if isinstance(self.network, PayOnce):
+            return self.network.losses(batch.inputs, batch.target, self.hparams["noise"])
+        return self.network.losses(
+            References(*batch), self._references, self.hparams["penalty"], self.hparams["noise"]
+        )
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        # A fresh sample each epoch keeps the cost of a step the same for any size of table.
+        train = self.data.rows("train")
+        rows = train[torch.randperm(len(train))[:_REFERENCES].numpy()]
+        sample = torch.from_numpy(self.data.inputs[rows]), self.data.target[rows], torch.from_numpy(rows)
+        self._references = References(*(part.to(self.device) for part in sample))
+
+    @torch.no_grad()
+    def fit_decisions(self) -> None:
+        """Find the highest threshold that keeps to ``spend``, then calibrate at it."""
+        self.eval()
+        rows = self.data.rows("val" if len(self.data.rows("val")) else "train")
+        inputs = torch.from_numpy(self.data.inputs[rows[:: -(-len(rows) // _THRESHOLD_ROWS)]]).to(self.device)
+        allowance, low, high = self.hparams["spend"] * sum(self.modalities.costs), 0.0, 1.0
+        for _ in range(14):
+            middle = (low + high) / 2
+            within = self.predict(inputs, confidence=middle).extras["mean_cost"].mean() <= allowance
+            low, high = (middle, high) if within else (low, middle)
+        self.threshold.fill_(1.0 if self.hparams["spend"] == 1 else low)
+        super().fit_decisions()
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        if isinstance(self.network, PeepholeChain):
+            return torch.optim.Adadelta(self.parameters(), lr=1.0, rho=0.95, eps=1e-8, foreach=True)
+        optimizer = torch.optim.AdamW(self.parameters(), lr=3e-3, weight_decay=0.1, fused=True)
+        return one_cycle(optimizer, self.trainer.estimated_stepping_batches)

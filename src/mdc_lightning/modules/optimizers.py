@@ -1,0 +1,80 @@
+"""Optimisers, and the one learning-rate schedule."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+
+OptimizerName = Literal["sgd", "adamw", "muon"]
+
+_WARM_UP = 0.1
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Bring the singular values near 1, by three Newton-Schulz steps."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+    for _ in range(3):
+        gram = x @ x.T
+        x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if tall else x
+
+
+class Muon(torch.optim.AdamW):
+    """Orthogonalised momentum (Jordan et al. 2024) for groups marked ``orthogonal``, and AdamW for the others.
+
+    ``torch.optim.Muon`` takes no convolutions, and works in bfloat16, which most CPUs only emulate.
+    """
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                for weight in group["params"] if group.get("orthogonal") else ():
+                    if weight.grad is not None:
+                        self._update(weight, weight.grad, group["lr"], group["weight_decay"])
+                        weight.grad = None  # So that AdamW passes it over.
+        super().step()
+        return loss
+
+    def _update(self, weight: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
+        if not (state := self.state[weight]):
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        direction = gradient.lerp(state["momentum"].lerp_(gradient, 0.1), 0.9)
+        weight.mul_(1 - rate * decay).sub_(orthogonalise(direction.flatten(1)).view(weight.shape), alpha=rate)
+
+
+def create_optimizer(
+    name: OptimizerName, network: nn.Module, lr: float, weight_decay: float
+) -> torch.optim.Optimizer:
+    """Build an optimiser for a :class:`~mdc_lightning.networks.classifier.Classifier`."""
+    weights = list(network.parameters())
+    if name == "sgd":
+        return torch.optim.SGD(
+            weights, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True
+        )
+    if name == "adamw":
+        return torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=True)
+    # Orthogonalising costs the square of a layer's outputs, which for the widest outweighs the whole step.
+    hidden = [w for w in network.get_submodule("backbone").parameters() if w.ndim > 1][1:]
+    hidden = [w for w in hidden if len(w) <= 256]
+    others = [w for w in weights if not any(w is matrix for matrix in hidden)]
+    groups: list[dict[str, Any]] = [
+        {"params": hidden, "orthogonal": True, "lr": lr, "weight_decay": weight_decay},
+        {"params": others, "lr": lr / 5, "weight_decay": 0.05},
+    ]
+    return Muon(groups, foreach=True)
+
+
+def one_cycle(optimizer: torch.optim.Optimizer, steps: float) -> OptimizerLRSchedulerConfig:
+    """Raise the rate linearly for a tenth of the steps, then lower it to zero."""
+
+    def factor(step: int) -> float:
+        return max(0.0, min(1.0, (step + 1) / (_WARM_UP * steps), (steps - step) / ((1 - _WARM_UP) * steps)))
+
+    scheduler = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, factor if 0 < steps < torch.inf else lambda _: 1.0
+    )
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

@@ -1,0 +1,117 @@
+"""A recipe's stages in one folder, each trained when it is first needed, by the CLI that ``mdc fit`` uses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from mdc_lightning.data import TableDataModule
+from mdc_lightning.labels import LabelSpace
+from mdc_lightning.metrics import Predictions, summarise
+from mdc_lightning.modules import MDCModule
+from mdc_lightning.training.cli import MDCCLI
+from mdc_lightning.training.folders import LAST, MODEL, claim, read_record
+from mdc_lightning.training.processes import join, on_rank_zero
+from mdc_lightning.training.recipe import Recipe, references
+from mdc_lightning.training.settings import Settings, arguments, find_class, merged
+from mdc_lightning.training.sources import create_data
+from mdc_lightning.training.stage import quiet_libraries
+from mdc_lightning.training.tracking import unique_name
+
+_ONE_PROCESS = {"devices": 1, "num_nodes": 1, "strategy": "auto"}
+
+
+@dataclass
+class Pipeline:
+    """Under DDP every process calls :meth:`train`; the other methods are for rank 0."""
+
+    recipe: Recipe
+    data: TableDataModule
+    folder: Path
+
+    def variant(self, name: str, seed: int | None = None, **data: Any) -> Self:
+        """The same stages in a subfolder, with another seed or other data settings."""
+        recipe = replace(
+            self.recipe, seed=self.recipe.seed if seed is None else seed, data=self.recipe.data | data
+        )
+        return type(self)(recipe, create_data(recipe.data) if data else self.data, self.folder / name)
+
+    def checkpoint(self, name: str) -> Path:
+        return self.folder / name / MODEL
+
+    def train(self, name: str) -> None:
+        """Train a stage, and those that it needs, unless that has been done."""
+        if on_rank_zero(self.checkpoint(name).exists):
+            return
+        stage = self.recipe.stages[name]
+        for needed in references(stage):
+            self.train(needed)
+        config = self._config(name)
+        if find_class(stage["model"]["class_path"], MDCModule).by_gradient:
+            MDCCLI(config, self.data, run=False).fit()
+        else:
+            config["trainer"] |= _ONE_PROCESS
+            on_rank_zero(lambda: MDCCLI(config, self.data, run=False).fit())
+        on_rank_zero(lambda: (self.folder / name / LAST).unlink(missing_ok=True))
+
+    def _config(self, name: str) -> Settings:
+        stage = merged(self.recipe.stages[name])
+        paths = {f"${needed}": str(self.checkpoint(needed).absolute()) for needed in references(stage)}
+
+        def linked(value: Any) -> Any:
+            if isinstance(value, list):
+                return [linked(item) for item in value]
+            return paths.get(value, value) if isinstance(value, str) else value
+
+        model = {key: linked(value) for key, value in arguments(stage["model"]).items()}
+        return {
+            "seed_everything": self.recipe.seed,
+            "model": {"class_path": stage["model"]["class_path"], "init_args": model},
+            "data": {"class_path": self.recipe.data["class_path"], "init_args": arguments(self.recipe.data)},
+            "schedule": stage["schedule"],
+            "trainer": stage["trainer"],
+            "wandb": self.recipe.wandb,
+            "out": str(self.folder / name),
+        }
+
+    def load(self, name: str) -> MDCModule:
+        """A finished stage's model, on a GPU if it was trained on one."""
+        on_gpu = torch.cuda.is_available() and self.recipe.stages[name]["trainer"].get("accelerator") != "cpu"
+        return MDCModule.load_from_checkpoint(self.checkpoint(name), "cuda" if on_gpu else "cpu")
+
+    def evaluate(self, names: list[str], rows: np.ndarray) -> dict[str, Any]:
+        """The metrics of one stage, or of several that each answer some dimensions, such as the teachers."""
+        parts, columns = [], []
+        for module in map(self.load, names):
+            parts.append(module.predict_all(self.data.batches(rows)))
+            columns += module.columns
+        answers = torch.cat([part.answers for part in parts], dim=1)
+        joined = Predictions(answers, [z for part in parts for z in part.logits], parts[0].extras)
+        labels = LabelSpace(**self.data.spec["labels"]).select(columns)
+        return summarise(joined, self.data.target[rows][:, columns], labels)
+
+    def needed(self, names: list[str]) -> list[str]:
+        """Some stages and all that they need, each once."""
+        found = list(names)
+        for name in found:
+            found += references(self.recipe.stages[name])
+        return list(dict.fromkeys(found))
+
+    def seconds(self, names: list[str]) -> float:
+        """The training time of some stages and of all that they needed."""
+        return sum(read_record(self.folder / name)["seconds"] for name in self.needed(names))
+
+
+@contextmanager
+def opened(recipe: Recipe, data: TableDataModule, folder: Path) -> Iterator[Pipeline]:
+    """Join the other processes, and hold the run's folder. The split is already fixed."""
+    folder = folder.expanduser()
+    with quiet_libraries():
+        join(next(iter(recipe.stages.values()))["trainer"])
+    with claim(folder, recipe.to_dict(), data):
+        recipe.wandb["group"] = recipe.wandb["group"] or unique_name(folder)
+        yield Pipeline(recipe, data, folder)

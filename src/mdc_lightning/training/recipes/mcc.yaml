@@ -1,0 +1,15 @@
+# Extract only the modalities that a row needs, beside BR and ECC on all of them.
+features:
+  data: {batch_size: 64}
+  stages:
+    br:
+      model: {class_path: ClassicalBaseline, method: br}
+    ecc:
+      model: {class_path: ClassicalBaseline, method: ecc}
+    mcc:
+      model: {class_path: MultimodalChain, mode: pay_once}
+      schedule: {epochs: 30, adapt: true, min_steps: 500}
+      search: {noise: [0.25, 0.5, 1], penalty: [0.001, 0.01, 0.1]}
+  methods:
+    BR on all modalities: br
+    ECC on all modalities: ecc

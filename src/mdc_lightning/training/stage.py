@@ -1,0 +1,148 @@
+"""One fit in one folder: the Trainer's defaults, resuming, and the files that are left."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
+from pytorch_lightning.loggers import CSVLogger, WandbLogger
+from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
+
+from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
+from mdc_lightning.data import TableDataModule
+from mdc_lightning.errors import note
+from mdc_lightning.files import to_json, write_text
+from mdc_lightning.modules import MDCModule, MultiHead
+from mdc_lightning.modules.callbacks import FitProgress, Stopwatch
+from mdc_lightning.training.folders import LAST, MODEL, RECORD, claim, read_record
+from mdc_lightning.training.processes import on_rank_zero
+from mdc_lightning.training.schedule import Schedule
+from mdc_lightning.training.tracking import Tracking
+
+_MOST_PAUSES = 25
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Atomic writes, and loads that run no code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, path)
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hide Lightning's banners and tips, and the warnings that no user can act on."""
+    loggers = {name: logging.getLogger(name).level for name in ("pytorch_lightning", "lightning_fabric")}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", "Checkpoint directory .* exists and is not empty")
+        warnings.filterwarnings("ignore", ".*configure_optimizers` returned `None`")
+        warnings.filterwarnings("ignore", ".*LeafSpec")
+        for name in loggers:
+            logging.getLogger(name).setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for name, level in loggers.items():
+                logging.getLogger(name).setLevel(level)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list) else [value] if value else []
+
+
+def trainer_settings(
+    given: dict[str, Any], folder: Path, module: MDCModule, data: TableDataModule, schedule: Schedule
+) -> dict[str, Any]:
+    """Fill in what the user's Trainer settings leave open."""
+    settings: dict[str, Any] = {
+        "default_root_dir": folder,
+        "plugins": [*_as_list(given["plugins"]), SafeCheckpointIO()],
+    }
+    callbacks = [*_as_list(given["callbacks"]), Stopwatch()]
+    epochs = given["max_epochs"] if module.by_gradient else 1
+    if epochs is None and given["max_steps"] == -1:
+        world = dist.get_world_size() if dist.is_initialized() else 1
+        epochs = schedule.epochs_for(module.spec["train_rows"], data.batch_size * world)
+    # With hundreds of short epochs, validating and saving after each would take longer than training.
+    pause = max(1, (epochs or 1) // _MOST_PAUSES)
+    settings["max_epochs"] = epochs
+    if given["check_val_every_n_epoch"] == 1 and not given["callbacks"]:
+        settings["check_val_every_n_epoch"] = pause
+    if not module.by_gradient:
+        settings |= {"enable_checkpointing": False, "enable_progress_bar": False}
+    else:
+        if given["enable_checkpointing"] is not False:
+            every = {
+                "every_n_epochs": pause,
+                "save_on_train_epoch_end": True,
+                "enable_version_counter": False,
+            }
+            callbacks.append(ModelCheckpoint(folder, Path(LAST).stem, **every))
+        if given["enable_progress_bar"] is not False and not any(
+            isinstance(c, ProgressBar) for c in callbacks
+        ):
+            callbacks.append(FitProgress(folder.name))
+    if given["logger"] in (None, True):
+        settings["logger"] = CSVLogger(folder, "logs")
+    if (
+        given["accelerator"] in ("auto", "gpu", "cuda")
+        and torch.cuda.is_available()
+        and isinstance(module, MultiHead)
+    ):
+        mixed = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        settings["precision"] = given["precision"] or mixed
+        settings["benchmark"] = (
+            not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
+        )
+    return settings | {"callbacks": callbacks}
+
+
+def fit_stage(
+    trainer: Trainer,
+    module: MDCModule,
+    data: TableDataModule,
+    folder: Path,
+    config: dict[str, Any],
+    tracking: Tracking,
+    ckpt_path: str | None = None,
+) -> None:
+    """Fit, from the folder's last checkpoint if it has one, and leave ``model.ckpt`` as the sign of success."""
+    with claim(folder, config, data), ExitStack() as stack:
+        finished, broken = on_rank_zero(lambda: ((folder / MODEL).exists(), (folder / LAST).exists()))
+        if finished:
+            note(f"{folder} is already finished.")
+            return
+        if broken:
+            note(f"Resuming {folder}.")
+        run = None
+        if tracking.project:
+            if trainer.is_global_zero:
+                run = stack.enter_context(tracking.start(folder, config))
+            trainer.loggers = [*trainer.loggers, WandbLogger(experiment=run, save_dir=folder)]
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if broken else ckpt_path)
+        except (
+            SIGTERMException
+        ) as stop:  # Lightning's has exit status 0, which a scheduler takes for success.
+            raise SystemExit(143) from stop
+        seconds = next(c.seconds for c in trainer.callbacks if isinstance(c, Stopwatch))  # type: ignore[attr-defined]
+
+        def finish() -> None:
+            write_text(folder / RECORD, to_json(read_record(folder) | {"seconds": round(seconds, 2)}))
+            write_checkpoint(module.checkpoint(), folder / MODEL)
+            if run:
+                tracking.log_stage(run, module, folder / MODEL)
+
+        on_rank_zero(finish)

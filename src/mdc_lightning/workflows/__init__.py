@@ -1,0 +1,1 @@
+"""One file per user job: run, compare, classify, score, inspect, export."""

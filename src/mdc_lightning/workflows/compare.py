@@ -1,0 +1,113 @@
+"""``mdc compare``: every method, over seeds or folds, in one table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mdc_lightning.data.writers import write_table
+from mdc_lightning.errors import check, choices
+from mdc_lightning.files import write_text
+from mdc_lightning.reporting import comparison
+from mdc_lightning.reporting.answers import TITLES
+from mdc_lightning.training.pipeline import Pipeline, opened
+from mdc_lightning.training.processes import on_rank_zero
+from mdc_lightning.training.recipe import choose_recipe, read_recipe, resolve, user_overrides
+from mdc_lightning.training.selection import tune
+from mdc_lightning.training.settings import Settings, merged, read_yaml
+from mdc_lightning.training.sources import is_yaml
+from mdc_lightning.training.tracking import Tracking
+
+
+def compare(
+    data: str | Path,
+    out: str | Path,
+    methods: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    folds: int | None = None,
+    recipe: str | Path | None = None,
+    labels: Sequence[str] | None = None,
+    modalities: Sequence[int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Train and test several methods. The same call continues where it stopped; so does one with more seeds.
+
+    Seeds share one split, so tuning is done once. Each fold is tuned by itself, because one fold's validation
+    rows are another's test rows.
+
+    Args:
+        data: As for :func:`~mdc_lightning.run`.
+        out: The folder for ``comparison.md``, ``.csv`` and ``.tex``, ``runs.csv``, and the stages.
+        methods: Names from the recipe's ``methods``, or method configs as ``mdc fit`` takes them. All by default.
+        seeds: Of training: 0, 1 and 2 by default, or 0 alone with ``folds``.
+        folds: Cross-validate over this many folds of all the rows.
+        recipe: ``study`` by default, or a YAML file.
+        labels: The label columns.
+        modalities: The widths of the groups of feature columns; they add MCC.
+        settings: Overrides by dotted name.
+
+    Returns:
+        A row per method, with each figure's mean and standard deviation.
+    """
+    overrides = user_overrides(settings, labels, modalities)
+    template = _with_extras(choose_recipe(recipe, data, "study"), methods or [], overrides)
+    resolved, module = resolve(data, template, overrides)
+    titles = {title.casefold(): title for title in resolved.methods}
+    wanted = [Path(name).stem if is_yaml(name) else name for name in methods or resolved.methods]
+    for name in wanted:
+        check(name.casefold() in titles, f"There is no method {name!r}. {choices(name, resolved.methods)}")
+    chosen = {titles[name.casefold()]: resolved.methods[titles[name.casefold()]] for name in wanted}
+    check(chosen, "The recipe names no methods to compare.")
+    check(folds is None or folds > 1, f"--folds is {folds}; it must be at least 2.")
+    check(folds or len(module.rows("test")), f"{module.source} has no test rows. Mark some, or give --folds.")
+    seeds = list(dict.fromkeys(seeds or ([0] if folds else [0, 1, 2])))
+    check(min(seeds) >= 0, "--seeds cannot be negative.")
+
+    with opened(resolved, module, Path(out)) as whole:
+        records = []
+        for fold in range(folds) if folds else [None]:
+            part = (
+                whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
+            )
+            part.recipe = replace(part.recipe, stages=merged(resolved.stages))
+            tune(part, part.needed([name for names in chosen.values() for name in names]))
+            for seed in seeds:
+                pipeline = part.variant(f"seed-{seed}", seed)
+                for title, names in chosen.items():
+                    for name in names:
+                        pipeline.train(name)
+                    figures = on_rank_zero(partial(_measure, pipeline, names))
+                    records.append({"method": title, "fold": fold, "seed": seed} | figures)
+        return on_rank_zero(partial(_write, whole, pd.DataFrame(records).dropna(axis=1, how="all")))
+
+
+def _with_extras(template: Settings, methods: Sequence[str], overrides: Settings) -> Settings:
+    """Add the user's own method configs, and MCC's two modes where there are modalities."""
+    extras = {Path(path).stem: read_yaml(path) for path in methods if is_yaml(path)}
+    if "modalities" in overrides.get("model", {}) and "MCC" not in template.get("methods", {}):
+        mcc = read_recipe("mcc")["features"]["stages"]["mcc"]
+        extras |= {"MCC": merged(mcc, {"model": {"mode": "per_label"}}), "MCC-pay-once": mcc}
+    stages = {f"method-{title.lower()}": stage for title, stage in extras.items()}
+    return merged(template, {"stages": stages, "methods": dict(zip(extras, stages, strict=True))})
+
+
+def _measure(pipeline: Pipeline, names: list[str]) -> dict[str, float]:
+    figures = pipeline.evaluate(names, pipeline.data.rows("test"))
+    megabytes = sum(pipeline.checkpoint(name).stat().st_size for name in names) / 1e6
+    return {key: figures[key] for key in TITLES if key in figures} | {
+        "seconds": pipeline.seconds(names),
+        "megabytes": megabytes,
+    }
+
+
+def _write(pipeline: Pipeline, runs: pd.DataFrame) -> pd.DataFrame:
+    table, folder = comparison.aggregate(runs), pipeline.folder
+    write_table([runs], folder / "runs.csv")
+    write_table([table], folder / "comparison.csv")
+    write_text(folder / "comparison.md", comparison.markdown(table))
+    write_text(folder / "comparison.tex", comparison.latex(table))
+    Tracking(**pipeline.recipe.wandb).log_results(folder, pipeline.recipe.to_dict(), table)
+    return table
