@@ -1,6 +1,8 @@
 """The ``mdc`` command: arguments in, one call out. Heavy imports wait until a command has been chosen."""
 
 import argparse
+import ctypes
+import platform
 import sys
 from typing import Any
 
@@ -174,9 +176,18 @@ def _show_metrics(command: str, arguments: dict[str, Any], settings: dict[str, A
     on_rank_zero(lambda: print(text))
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the kernel, which costs a small network a fifth."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 256 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
+
+
 def main(words: list[str] | None = None) -> None:
     """Run a command. A mistake in the input ends with status 2, and photos that could not be labelled with 1."""
     words = sys.argv[1:] if words is None else words
+    _keep_freed_memory()
     try:
         if words and words[0] in _LIGHTNING:
             from mdc_lightning.training.cli import MDCCLI

@@ -1,12 +1,20 @@
-"""Checkpoints that are named by a W&B artifact."""
+"""The checkpoints that a module learns from, named by path or by W&B artifact."""
 
 import atexit
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from mdc_lightning.errors import InputError, require
 
 SCHEME = "wandb:"
+
+
+def sources(settings: Mapping[str, Any]) -> list[str]:
+    """The other models that a module's settings name."""
+    several = [name for key in ("teachers", "members") for name in settings.get(key) or []]
+    return [str(name) for name in (*several, settings.get("init_from"), settings.get("features_from")) if name]
 
 
 def local_checkpoint(reference: str | Path) -> str | Path:

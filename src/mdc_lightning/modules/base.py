@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule, __version__
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from mdc_lightning.checkpoints import FORMAT, plain, read_checkpoint
@@ -20,7 +21,7 @@ from mdc_lightning.metrics import Predictions, summarise
 
 
 class MDCModule(LightningModule):
-    """A method is a network and a loss: a subclass gives ``forward``, ``losses`` and an optimiser.
+    """A method is a network and a loss: a subclass gives ``forward``, ``losses`` and ``optimisation``.
 
     ``forward`` returns a list with one ``(rows, classes)`` tensor of logits per dimension.
 
@@ -31,7 +32,7 @@ class MDCModule(LightningModule):
 
     Attributes:
         structure: The settings that trained weights depend on, which a checkpoint therefore fixes.
-        by_gradient: False for a method that fits in one pass, in one process.
+        by_gradient: False for a method that ``initialise`` fits whole, in one process.
         evaluated: After a validation, test or prediction loop: its rows, and their predictions, from all
             processes and in the table's order.
     """
@@ -58,6 +59,10 @@ class MDCModule(LightningModule):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The named terms whose sum is minimised. ``batch.target`` has all the data's dimensions."""
+        raise NotImplementedError
+
+    def optimisation(self) -> OptimizerLRScheduler:
+        """The optimiser, in any form that ``configure_optimizers`` may return."""
         raise NotImplementedError
 
     def initialise(self) -> None:
@@ -111,6 +116,15 @@ class MDCModule(LightningModule):
         torch.manual_seed(
             hash((int(os.environ.get("PL_GLOBAL_SEED", 0)), self.current_epoch, self.global_rank))
         )
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
+        if self.by_gradient:
+            return None
+        self.trainer.should_stop = True
+        return -1  # Lightning's word for "skip the epoch": `initialise` has done the fitting.
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self.optimisation() if self.by_gradient else None
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         terms = self.losses(batch)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdc_lightning.data import Batch
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.modules.artifacts import local_checkpoint
 from mdc_lightning.modules.base import MDCModule
@@ -46,7 +45,6 @@ class ClassicalBaseline(MDCModule):
             features_from or spec["inputs"]["kind"] == "features",
             "A classical method cannot take photos. Set model.features_from to a trained MultiHead's checkpoint.",
         )
-        self.automatic_optimization = False
         self.estimator: Any = None
         self._extractor: tuple[str, Classifier] | None = None
 
@@ -102,13 +100,6 @@ class ClassicalBaseline(MDCModule):
             full[:, classes] = known
             logits.append(torch.from_numpy(full + _FLOOR / size).log().to(self.device))
         return logits
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int:
-        self.trainer.should_stop = True
-        return -1  # Lightning's word for "skip the epoch": the estimator is already fitted.
-
-    def configure_optimizers(self) -> None:
-        return None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         from mdc_lightning.classical.storage import dump_estimator

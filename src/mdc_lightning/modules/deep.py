@@ -36,7 +36,7 @@ class MultiHead(MDCModule):
         compile: Run the network through ``torch.compile``.
     """
 
-    structure: ClassVar = ("backbone", "imbalance")
+    structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
     projects: ClassVar[bool] = False
 
     def __init__(
@@ -115,7 +115,7 @@ class MultiHead(MDCModule):
         ]
         return {"classification": torch.stack(each).sum()}
 
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+    def optimisation(self) -> OptimizerLRSchedulerConfig:
         settings = self.hparams
         if settings["compile"]:
             self.network.compile()  # In place, so that the state dict keeps its keys.

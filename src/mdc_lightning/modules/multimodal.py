@@ -133,7 +133,7 @@ class MultimodalChain(MDCModule):
         self.threshold.fill_(1.0 if self.hparams["spend"] == 1 else low)
         super().fit_decisions()
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
+    def optimisation(self) -> OptimizerLRScheduler:
         if isinstance(self.network, PeepholeChain):
             return torch.optim.Adadelta(self.parameters(), lr=1.0, rho=0.95, eps=1e-8, foreach=True)
         optimizer = torch.optim.AdamW(self.parameters(), lr=3e-3, weight_decay=0.1, fused=True)

@@ -50,6 +50,8 @@ def create_backbone(
     name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False
 ) -> nn.Module:
     """Build a backbone for inputs of ``shape``: ``(size, size, 3)`` or ``(features,)``."""
+    if "+" in name:
+        return Branches(_branch(part, shape, dropout, pretrained) for part in name.split("+"))
     photos = len(shape) == 3
     check(
         photos != (name == "mlp"),
@@ -74,6 +76,23 @@ def create_backbone(
         raise InputError(
             f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}"
         ) from error
+
+
+class Branches(nn.ModuleList):
+    """Backbones side by side, as in ``resnet18+small``. Each has its own normalisation."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([branch(inputs) for branch in self], dim=1)
+
+
+def _branch(name: str, shape: tuple[int, ...], dropout: float, pretrained: bool) -> nn.Module:
+    backbone = create_backbone(name, shape, dropout, pretrained)
+    return nn.Sequential(normalisation(backbone, shape), backbone)
+
+
+def normalisation(backbone: nn.Module, shape: tuple[int, ...]) -> nn.Module:
+    """What must come before a backbone."""
+    return Normalise(backbone) if len(shape) == 3 and not isinstance(backbone, Branches) else nn.Identity()
 
 
 class Normalise(nn.Module):

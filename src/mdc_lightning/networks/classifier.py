@@ -9,7 +9,7 @@ from torch.nn.functional import linear, normalize
 
 from mdc_lightning.errors import InputError
 from mdc_lightning.losses.imbalance import COSINE_SCALE
-from mdc_lightning.networks.backbones import Normalise, create_backbone
+from mdc_lightning.networks.backbones import create_backbone, normalisation
 from mdc_lightning.networks.small_maps import probe, shortcut_small_maps
 
 
@@ -56,7 +56,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.shape = shape
         self.backbone = create_backbone(backbone, shape, dropout)
-        self.normalise = Normalise(self.backbone) if len(shape) == 3 else nn.Identity()
+        self.normalise = normalisation(self.backbone, shape)
         example = self.normalise(self.example())
         try:
             self.width = width = probe(self.backbone, example).shape[1]

@@ -1,7 +1,9 @@
-"""Starting one network from another's weights."""
+"""Starting one network from others' weights."""
+
+from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.networks.classifier import Classifier
@@ -17,12 +19,27 @@ def transfer(old: Classifier, old_labels: LabelSpace, new: Classifier, new_label
             continue
         i = old_labels.position(name)
         source, target = old.heads[i].state_dict(), new.heads[j].state_dict()
-        if isinstance(projection := old.projections[i], nn.Linear):
-            if isinstance(new.projections[j], nn.Linear):
-                new.projections[j].load_state_dict(projection.state_dict())
-            else:
-                source["weight"] = source["weight"] @ projection.weight
+        if type(new.projections[j]) is type(old.projections[i]):
+            new.projections[j].load_state_dict(old.projections[i].state_dict())
+        else:
+            source["weight"] = _through(source["weight"], old.projections[i])
         rows = {label: row for row, label in enumerate(old_labels.classes[i])}
         for row, label in enumerate(new_labels.classes[j]):
             for key in source.keys() & target.keys() if label in rows else ():
                 target[key][row] = source[key][rows[label]]
+
+
+@torch.no_grad()
+def merge(members: Sequence[Classifier], merged: Classifier) -> None:
+    """Make a network whose branches are the members' backbones give the mean of their logits."""
+    for branch, member in zip(merged.backbone.children(), members, strict=True):
+        branch.load_state_dict(nn.Sequential(member.normalise, member.backbone).state_dict())
+    for j, head in enumerate(merged.heads):
+        own = [member.heads[j].state_dict() for member in members]
+        weights = [_through(state["weight"], member.projections[j]) for state, member in zip(own, members, strict=True)]
+        bias = torch.stack([state["bias"] for state in own]).mean(0)
+        head.load_state_dict({"weight": torch.cat(weights, dim=1) / len(members), "bias": bias})
+
+
+def _through(weight: Tensor, projection: nn.Module) -> Tensor:
+    return weight @ projection.weight if isinstance(projection, nn.Linear) else weight

@@ -12,6 +12,7 @@ from mdc_lightning.checkpoints import plain
 from mdc_lightning.data import ImageDataModule, TableDataModule
 from mdc_lightning.errors import check, choices
 from mdc_lightning.modules import MDCModule
+from mdc_lightning.modules.artifacts import sources
 from mdc_lightning.training.schedule import Schedule
 from mdc_lightning.training.settings import (
     Settings,
@@ -200,9 +201,4 @@ def _expand(
 
 def references(stage: Settings) -> list[str]:
     """The stages whose checkpoints this one needs."""
-    values: list[Any] = [stage["model"].get(key) for key in ("init_from", "features_from")]
-    return [
-        v[1:]
-        for v in (*(stage["model"].get("teachers") or []), *values)
-        if isinstance(v, str) and v[:1] == "$"
-    ]
+    return [name[1:] for name in sources(stage["model"]) if name.startswith("$")]

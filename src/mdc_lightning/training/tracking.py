@@ -15,7 +15,7 @@ import pandas as pd
 from mdc_lightning.data.cache import digest
 from mdc_lightning.errors import note, require
 from mdc_lightning.modules import MDCModule
-from mdc_lightning.modules.artifacts import SCHEME
+from mdc_lightning.modules.artifacts import SCHEME, sources
 from mdc_lightning.reporting.findings import class_table, confusions, disagreements
 from mdc_lightning.training.folders import read_record
 
@@ -87,9 +87,7 @@ class Tracking:
                         ]
                     }
                 )
-        sources = [module.hparams.get(key) for key in ("init_from", "features_from")]
-        sources = [str(source) for source in (*(module.hparams.get("teachers") or []), *sources) if source]
-        parents = [name for name in map(_artifact_of, sources) if name]
+        parents = [name for name in map(_artifact_of, sources(module.hparams)) if name]
         for parent in [] if run.offline else parents:  # An offline run cannot look an artifact up.
             with suppress(wandb.Error, ValueError):  # That stage may have run with W&B off.
                 run.use_artifact(parent)

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The benchmarks' data: the table of the footwear photos, and the folder of the feature tables.
+FOOTWEAR ?= data/footwear/labels.csv
+TABLES ?= data/tables
+
+.PHONY: install demo test test-gpu lint notebooks bench results study
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[export,tune,wandb,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/mdc run letter --out runs/demo --recipe paper --model.backbone small --trainer.max_epochs 3
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --quiet
+
+test-gpu: install
+	$(BIN)/pytest -m gpu
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb
+
+bench: install
+	$(BIN)/python benchmarks/speed.py $(FOOTWEAR)
+	$(BIN)/python benchmarks/scale.py $(FOOTWEAR)
+
+results: install
+	$(BIN)/python benchmarks/quality.py runs/results --footwear $(FOOTWEAR) --tables $(TABLES)
+
+study: install
+	$(BIN)/mdc compare letter --out runs/study/letter $(STUDY)
+	$(BIN)/mdc compare $(FOOTWEAR) --out runs/study/footwear $(STUDY)
+	$(BIN)/mdc compare letter --out runs/study/letter-resnet18 --methods M-Head IMAM --seeds 0
+	$(BIN)/mdc compare $(FOOTWEAR) --out runs/study/footwear-resnet18 --methods M-Head IMAM --seeds 0
+
+STUDY := --model.backbone small --tune.trials 6

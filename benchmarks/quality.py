@@ -1,0 +1,89 @@
+"""The recipes' figures on real data, as Markdown. Finished runs in OUT are not repeated.
+
+python benchmarks/quality.py OUT --footwear labels.csv --tables FOLDER [--only photos tables mcc]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from mdc_lightning import load, run
+from mdc_lightning.data import FeatureTableDataModule
+from mdc_lightning.reporting.comparison import aggregate, markdown
+from mdc_lightning.reporting.findings import calibration_error
+from mdc_lightning.workflows.compare import compare
+
+
+def photos(options):
+    """Whole commands, so that the time includes starting, decoding and the report."""
+    records = []
+    for data, recipes in ((options.footwear, ("paper", "fast", "best")), ("letter", ("paper", "fast"))):
+        for recipe in recipes:
+            for seed in options.seeds:
+                name = f"{'letter' if data == 'letter' else 'footwear'}-{recipe}"
+                folder, start = options.out / f"{name}-{seed}", time.perf_counter()
+                if not (timing := folder / "seconds.txt").exists():
+                    words = ["run", data, f"--out={folder}", f"--recipe={recipe}", f"--seed={seed}"]
+                    subprocess.run([sys.executable, "-m", "mdc_lightning", *words], check=True, stdout=sys.stderr)
+                    timing.write_text(f"{time.perf_counter() - start:.1f}")
+                figures = json.loads((folder / "metrics.json").read_text())["test"]
+                megabytes = (folder / "model.ckpt").stat().st_size / 1e6
+                records.append({"method": name, **figures, "seconds": float(timing.read_text()), "megabytes": megabytes})
+    print(markdown(aggregate(pd.DataFrame(records))))
+
+
+def confidence(options):
+    truth = pd.read_csv(options.footwear, dtype=str, keep_default_na=False)
+    records = []
+    for seed in options.seeds:
+        model = load(options.out / f"footwear-fast-{seed}")
+        answers = model.classify(options.footwear, min_accuracy=0.95)
+        for name in model.labels.names:
+            scored = (truth["split"] == "test") & (truth[name] != "")
+            right, kept = (answers[name] == truth[name])[scored], ~answers[f"{name}_review"][scored]
+            error = calibration_error(torch.tensor(answers[f"{name}_confidence"][scored].to_numpy()), torch.tensor(right.to_numpy()))
+            records.append({"dimension": name, "seed": seed, "error": error, "kept": kept.mean(), "right": right[kept].mean()})
+    print(pd.DataFrame(records).to_string(index=False))
+
+
+def tables(options):
+    records = []
+    for name in ("Edm", "Enb", "Song"):
+        for fold in range(10):
+            path, split = options.tables / f"{name}.mat", {"data.test_fold": [fold, 10]}
+            records.append({"method": f"{name}, default", **run(path, options.out / f"{name}-{fold}", settings=split)["test"]})
+        for base in ("logistic", "forest"):
+            folder, settings = options.out / f"{name}-{base}", {"model.base": base, "data.val_fraction": 0}
+            compare(path, folder, ["BR"], folds=10, settings=settings)
+            records += pd.read_csv(folder / "runs.csv").assign(method=f"{name}, {base}").to_dict("records")
+    print(markdown(aggregate(pd.DataFrame(records).drop(columns=["seconds", "megabytes"]))))
+
+
+def mcc(options):
+    halves = [FeatureTableDataModule(options.tables / f"scene-{half}.arff") for half in ("train", "test")]
+    options.out.mkdir(parents=True, exist_ok=True)
+    pd.concat(half.table for half in halves).to_csv(options.out / "scene.csv", index=False)
+    sets = [(options.tables / "emotions.arff", None, [32, 32, 8]), (options.out / "scene.csv", list(halves[0].cells), [49] * 6)]
+    for path, labels, widths in sets:
+        methods, folder = ["BR", "ECC", "MCC", "MCC-pay-once"], options.out / f"mcc-{path.stem}"
+        table = compare(path, folder, methods, folds=10, labels=labels, modalities=widths, settings={"data.batch_size": 64})
+        print(path.stem, markdown(table), sep="\n\n")
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (photos, confidence, tables, mcc)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--footwear")
+    parser.add_argument("--tables", type=Path)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
+    arguments = parser.parse_args()
+    for job in arguments.only:
+        jobs[job](arguments)

@@ -1,0 +1,74 @@
+"""Time and peak memory of whole commands, on a small and a tenfold input.
+
+python benchmarks/scale.py footwear/labels.csv [photos features kram]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+KRAM = """
+import resource, numpy as np
+from sklearn.dummy import DummyClassifier
+from mdc_lightning.classical import KRAM
+rng = np.random.default_rng(0)
+X, y = rng.random((100_000, 512), dtype=np.float32), rng.integers(10, size=(100_000, 3))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+KRAM(DummyClassifier()).fit(X, y)
+print(f"KRAM beyond its data: {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3:.0f} MB")
+"""
+
+
+def measure(title, *words):
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "mdc_lightning", *map(str, words)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, title
+    print(f"| {title} | {time.perf_counter() - start:.1f} | {usage.ru_maxrss / 1e3:.0f} |", flush=True)
+
+
+def photos(table, scratch):
+    """Links to the same photos under new names."""
+    source = pd.read_csv(table, dtype=str, keep_default_na=False).drop(columns="split")
+    for rows in (10_000, 100_000):
+        folder, made = scratch / f"photos-{rows}", source.iloc[np.arange(rows) % len(source)]
+        names = [f"{row // 1000}/{row}.jpg" for row in range(rows)]
+        for name, original in zip(names, made["image"], strict=True):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(table.absolute().parent / original)
+        made.assign(image=names).to_csv(folder / "labels.csv", index=False)
+        brief = ["--trainer.max_epochs=1", "--data.image_size=16"]
+        measure(f"run, one epoch at 16 pixels, {rows:,} photos", "run", folder / "labels.csv", "--out", folder / "run", *brief)
+        measure(f"classify, {rows:,} photos", "classify", folder / "run", folder, "--out", folder / "answers.csv")
+        measure(f"score, {rows:,} photos", "score", folder / "answers.csv", folder / "labels.csv")
+        measure(f"inspect, {rows:,} photos", "inspect", folder / "labels.csv")
+
+
+def features(table, scratch):
+    for rows in (100_000, 1_000_000):
+        values = np.random.default_rng(0).normal(size=(rows, 20)).round(4)
+        made = pd.DataFrame(values).add_prefix("x").assign(a=values[:, :5].argmax(1), b=values[:, 5:7].prod(1) > 1)
+        path, out = scratch / f"features-{rows}.csv", scratch / f"run-{rows}"
+        made.to_csv(path, index=False)
+        measure(f"run, {rows:,} rows of 20 features", "run", path, "--out", out, "--labels", "a", "b")
+        measure(f"classify, {rows:,} rows", "classify", out, path, "--out", scratch / "answers.csv")
+
+
+def kram(table, scratch):
+    subprocess.run([sys.executable, "-c", KRAM], check=True)
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (photos, features, kram)}
+    print("| Command | Seconds | Peak MB |\n|---|---:|---:|")
+    measure("--help", "--help")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["MDC_CACHE_DIR"] = folder
+        for name in sys.argv[2:] or jobs:
+            jobs[name](Path(sys.argv[1]), Path(folder))

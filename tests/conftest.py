@@ -1,0 +1,58 @@
+import os
+
+import pytest
+import torch
+from helpers import TINY, make_features, make_photos
+
+from mdc_lightning.cli import main
+from mdc_lightning.errors import note
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    folders = ("MDC_CACHE_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")
+    os.environ.update({name: str(home / name) for name in folders})
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    note.cache_clear()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return make_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def features(tmp_path_factory):
+    return make_features(tmp_path_factory.mktemp("features") / "table.csv")
+
+
+@pytest.fixture(scope="session")
+def paper_run(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "paper"
+    main(["run", str(photos), "--out", str(out), "--recipe=paper", "--trainer.max_epochs=5", "--tsne", *TINY])
+    return out
+
+
+@pytest.fixture
+def mdc(capsys):
+    """Run a command in this process, and return its standard output; or, if it should fail, its error."""
+
+    def call(*words, status=0):
+        capsys.readouterr()
+        code = 0
+        try:
+            main([str(word) for word in words])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return err if status else out
+
+    return call

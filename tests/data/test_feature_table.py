@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SHARED, fit, needs_shared, read
+from scipy.io import loadmat
+
+from mdc_lightning import InputError
+from mdc_lightning.data import FeatureTableDataModule
+from mdc_lightning.modules import MultiHead
+
+LABELS = ["big", "kind"]
+
+
+def test_scaling_comes_from_the_training_rows_alone(features):
+    data = FeatureTableDataModule(features, labels=LABELS)
+    x2, train = read(features)["x2"].astype(float).to_numpy(), data.rows("train")
+    assert data.inputs[:, 1] == pytest.approx((x2 - x2[train].mean()) / x2[train].std(), abs=1e-5)
+    assert data.inputs.shape == (300, 6) and data.inputs[0, 2:4].tolist() == [0, 1]
+    assert data.spec["labels"]["classes"][1] == ["01", "1", "1.0"]
+
+
+def test_decimal_commas_gap_words_and_an_id_column_change_nothing(features):
+    table = read(features)
+    table[["x1", "x2", "x3"]] = table[["x1", "x2", "x3"]].replace(r"\.", ",", regex=True).replace("", "NA")
+    table.assign(ID=range(300)).to_csv("t.csv", sep=";", index=False)
+    clean, saved = (FeatureTableDataModule(path, labels=LABELS) for path in (features, "t.csv"))
+    assert (clean.inputs == saved.inputs).all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["1,234", "2,345", "7"], "decimal or a thousands comma"),
+        (["1", "2", "many"], "row 4: 'many'"),
+        (["1", "2", "inf"], "row 4: 'inf'"),
+        (["a.jpg", "b.jpg", "c.jpg"], "--data.image_column 'x'"),
+    ],
+)
+def test_doubtful_features_are_refused(cells, message):
+    Path("t.csv").write_text("x;y\n" + "".join(f"{cell};{'ab'[i % 2]}\n" for i, cell in enumerate(cells)))
+    with pytest.raises(InputError, match=message):
+        _ = FeatureTableDataModule("t.csv", labels=["y"]).spec
+
+
+def test_sparse_arff_leaves_out_first_values():
+    header = "@relation 'r: -C -1'\n@attribute 'a b' numeric\n@attribute c {'x, y',z}\n@attribute y {no,yes}\n@data\n"
+    Path("t.arff").write_text(header + "{0 2.5, 2 yes}\n% note\n{1 z}\n?, 'x, y', ?\n")
+    data = FeatureTableDataModule("t.arff")
+    assert data.table.to_numpy().tolist() == [["2.5", "x, y", "yes"], ["0", "z", "no"], ["", "x, y", ""]]
+    assert list(data.cells) == ["y"]
+
+
+def test_too_many_classes_are_refused():
+    Path("t.csv").write_text("x,y\n" + "".join(f"1,{i}\n" for i in range(10_001)))
+    with pytest.raises(InputError, match="limit is 10,000"):
+        _ = FeatureTableDataModule("t.csv", labels=["y"]).spec
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "rows", "classes"),
+    [
+        ("Edm.mat", 154, [3, 3]),
+        ("Enb.mat", 768, [2, 4]),
+        ("Song.mat", 785, [3, 3, 3]),
+        ("Adult.mat", 18_419, [7, 7, 5, 2]),
+        ("emotions.arff", 593, [2] * 6),
+        ("scene-train.arff", 1211, [2] * 6),
+        ("scene-test.arff", 1196, [2] * 6),
+        ("medical.arff", 978, [2] * 45),
+        ("sf1.arff", 323, [3, 4, 2]),
+        ("wq.arff", 1060, [4] * 14),
+        ("solar_flare.arff", 323, [3, 4, 2]),
+        ("thyroid-L7.arff", 9172, [5, 5, 3, 2, 4, 4, 3]),
+        ("Music_missing_classes.arff", 592, [2] * 6),
+    ],
+)
+def test_benchmark_tables_load_and_train(name, rows, classes):
+    path = SHARED / "tables" / name
+    last = {"sf1.arff": 3, "wq.arff": 14}.get(name)
+    data = FeatureTableDataModule(path, labels=last and list(FeatureTableDataModule(path).table)[-last:])
+    assert (len(data.table), list(map(len, data.spec["labels"]["classes"]))) == (rows, classes)
+    assert all(weight.isfinite().all() for weight in fit(MultiHead, data).parameters())
+
+
+@needs_shared
+def test_official_folds_are_used():
+    path = SHARED / "tables" / "Enb.mat"
+    official = loadmat(path, simplify_cells=True)["idx_folds"][3]["test"].astype(int) - 1
+    assert (FeatureTableDataModule(path, test_fold=(3, 10)).rows("test") == np.sort(official)).all()

@@ -1,0 +1,77 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mdc_lightning import InputError
+from mdc_lightning.data.tables import read_table
+from mdc_lightning.data.writers import write_table
+
+WORDS = ["NA", "None", "01", "1", "1.0", "no", "", "a,b", "a;b", 'say "x"', "é", "鞋", "two\nlines", "=1+1", "-3", "'@x"]
+
+
+def random_table(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.integers(3, 30)
+    columns = {name: rng.choice(WORDS[:-1], rows) for name in ["type", "a.b", "size, cm"][: rng.integers(1, 4)]}
+    return pd.DataFrame({"image": [f"{row}.jpg" for row in range(rows)], **columns}, dtype="str"), rng
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_however_a_table_is_saved_it_reads_the_same(seed):
+    table, rng = random_table(seed)
+    rows = [list(table), *table.to_numpy().tolist()]
+    rows = [[f" {cell} " for cell in row] for row in rows] if rng.random() < 0.3 else rows
+    rows.insert(rng.integers(len(rows)), [""] * rng.integers(4))
+    if rng.random() < 0.5:
+        rows = [["Spring catalogue"] + [""] * rng.choice([0, table.shape[1] - 1]), [], *rows]
+    with Path("t.csv").open("w", newline="", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
+        dialect = {"delimiter": rng.choice(list(",;\t")), "lineterminator": rng.choice(["\n", "\r\n", "\r"])}
+        csv.writer(file, **dialect).writerows(rows)
+    assert read_table("t.csv").to_dict("list") == table.to_dict("list")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "jsonl"])
+def test_what_we_write_reads_back_and_is_no_formula(suffix):
+    table = pd.DataFrame({"=name": WORDS, "n": "x"}, dtype="str")
+    write_table([table[:4], table[4:]], f"t.{suffix}")
+    assert read_table(f"t.{suffix}").to_dict("list") == table.to_dict("list")
+    if suffix == "csv":
+        with Path("t.csv").open() as file:
+            assert [row[0] for row in csv.reader(file) if row[0].startswith(tuple("=+-@"))] == ["-3"]
+
+
+def test_typed_formats_spell_whole_numbers_whole():
+    table = pd.DataFrame({"size": [3, None, 4], "x": [0.5, 1e-7, 2], "ok": [True, False, True]})
+    table.to_parquet("t.parquet")
+    table.to_excel("t.xlsx", index=False, startrow=2)
+    for name in ("t.parquet", "t.xlsx"):
+        found = read_table(name)
+        assert found["size"].tolist() == ["3", "", "4"] and found["ok"].tolist() == ["True", "False", "True"]
+        assert found["x"].astype(float).tolist() == [0.5, 1e-7, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"a,b\n", "no rows"),
+        (b"a,a\n1,2\n", "repeats 'a'"),
+        (b"a,b\n1,2\n1,2\n1,2,3\n1,2\n", "row 4: 3 cells"),
+        (b'a,b\n1,2\n3,"x\n4,5\n', "row 3: a quotation mark"),
+        (b"a,,b\n1,2,3\n", "column 2 has values but no name"),
+        ("a,b\né,1\n".encode("cp1252"), "--data.encoding"),
+        ("a,b\n1,1\n".encode("utf-16"), "--data.encoding"),
+    ],
+)
+def test_a_broken_table_names_the_cause(content, message):
+    Path("t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_table("t.csv")
+
+
+def test_a_named_encoding_and_an_unnamed_index_column():
+    Path("t.csv").write_bytes(",a,b\n0,é,1\n".encode("cp1252"))
+    assert read_table("t.csv", "cp1252").to_dict("list") == {"a": ["é"], "b": ["1"]}

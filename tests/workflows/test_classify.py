@@ -1,0 +1,91 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import read
+from PIL import Image
+from sklearn.metrics import f1_score
+
+from mdc_lightning import load
+from mdc_lightning.data import ImageTableDataModule, streams
+from mdc_lightning.data.tables import read_table
+
+COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence"]
+
+
+def test_classify_and_score_reproduce_metrics_json(paper_run, photos, mdc):
+    split = np.array(["train", "val", "test"])[ImageTableDataModule(photos, image_size=8).split]
+    read(photos).assign(split=split).to_csv("truth.csv", index=False)
+    mdc("classify", paper_run, photos.parent / "images", "--out=answers.csv", "--probabilities")
+    mdc("score", "answers.csv", "truth.csv", "--out=scores.json")
+    scored, expected = (json.loads(path.read_text())["test"] for path in (Path("scores.json"), paper_run / "metrics.json"))
+    assert scored.pop("dimensions").keys() == expected.pop("dimensions").keys()
+    assert scored == pytest.approx(expected)
+
+
+def test_every_form_of_input_gives_the_same_answers(paper_run, photos, mdc):
+    model, paths = load(paper_run / "model.ckpt"), [photos.parent / f"images/{row}.png" for row in range(3)]
+    table = model.classify(photos)
+    assert list(table) == COLUMNS and table["image"].tolist() == read(photos)["image"].tolist()
+    pictures = [Image.open(path).convert("RGB") for path in paths]
+    for inputs in (paths, pictures, np.stack(pictures), pd.DataFrame({"Image": paths}), paths[0], pictures[0]):
+        answers = model.classify(inputs).drop(columns="image")
+        pd.testing.assert_frame_equal(answers, table.drop(columns="image")[: len(answers)], atol=1e-5)
+    assert mdc("classify", paper_run, paths[0]).startswith(",".join(COLUMNS))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_an_unreadable_photo_gets_its_row_and_the_others_their_labels(suffix, paper_run, photos, mdc, monkeypatch):
+    monkeypatch.setattr(streams, "_PIECE_BYTES", 1)
+    shutil.copytree(photos.parent / "images", "shoot/day 1")
+    Path("shoot/day 1/6.png").write_text("not a photo")
+    mdc("classify", paper_run, "shoot", f"--out=o.{suffix}", "--embeddings", "--min-accuracy=0.6", status=1)
+    table = read_table(f"o.{suffix}").set_index("image")
+    assert len(table) == 121 and (table["colour"] == "").tolist() == (table["error"] != "").tolist()
+    assert table["error"][table["error"] != ""].to_dict() == {"shoot/day 1/6.png": "not an image in a known format"}
+
+
+def test_top_k_embeddings_and_an_accuracy_that_validation_cannot_support(paper_run, photos, caplog):
+    table = load(paper_run).classify(photos, top_k=3, embeddings=True, min_accuracy=0.999)
+    assert (table[["colour", "colour_2", "colour_3"]].nunique(axis=1) == 3).all() and "type_3" not in table
+    assert (table["type_confidence"] + table["type_2_confidence"]).to_numpy() == pytest.approx(1, abs=1e-5)
+    vectors = np.stack(table["colour_embedding"])
+    nearest = (vectors @ vectors.T - 2 * np.eye(121)).argmax(1)
+    assert (table["colour"].to_numpy()[nearest] == table["colour"]).mean() > 0.95
+    assert table["colour_review"].all() and "cannot support an accuracy of 0.999" in caplog.text
+
+
+def test_fill_answers_only_the_empty_cells_and_never_overwrites_its_input(paper_run, photos, mdc):
+    table = read(photos).assign(note="007")
+    table["image"] = f"{photos.parent}/" + table["image"]
+    table.loc[0, "colour"] = "my own"
+    table.to_csv("mine.csv", index=False)
+    assert "overwrite" in mdc("classify", paper_run, "mine.csv", "--fill", "--out=./mine.csv", status=2)
+    mdc("classify", paper_run, "mine.csv", "--fill", "--out=filled.csv")
+    filled, empty = read("filled.csv"), table["type"] == ""
+    assert filled[list(table)].mask(table == "", "").equals(table)
+    assert filled["type"][empty].equals(load(paper_run).classify("mine.csv")["type"][empty])
+    assert ((filled["type_confidence"] != "") == empty).all()
+
+
+def test_formulas_stay_text_and_round_trip_through_score(features, mdc):
+    read(features).replace({"yes": "=1+1", "no": "@no"}).to_csv("t.csv", index=False)
+    mdc("run", "t.csv", "--out=run", "--labels", "big", "kind", "--choose=[logistic]")
+    mdc("classify", "run", "t.csv", "--out=o.csv")
+    assert set(read("o.csv")["big"]) == {"'=1+1", "'@no"} and read("o.csv")["row"][0] == "0"
+    assert float(mdc("score", "o.csv", "t.csv").split()[-6]) > 90
+
+
+def test_score_matches_any_order_and_counts_an_empty_answer_as_wrong(mdc):
+    Path("truth.csv").write_text("image,c\na/1.jpg,x\nb/1.jpg,y\n3.jpg,y\n4.jpg,\n5.jpg,z\n")
+    Path("theirs.csv").write_text("Image;C\n5.jpg;\n/data/b/1.jpg;y\n4.jpg;x\n/data/a/1.jpg;x\n3.jpg;w\n")
+    mdc("score", "theirs.csv", "truth.csv", "--out=s.json")
+    scored = json.loads(Path("s.json").read_text())["all"]
+    expected = f1_score(list("xyyz"), list("xyw-"), labels=list("xyz"), average="macro")
+    assert (scored["h_acc"], scored["mean_class_f1"], scored["mean_macro_auc"]) == (0.5, pytest.approx(expected), None)
+    for rows, message in (("3.jpg,y", "lacks 4 of the 5"), ("1.jpg,y", "could be"), ("3.jpg,y\n3.jpg,x", "differing rows")):
+        Path("theirs.csv").write_text(f"image,c\n{rows}\n")
+        assert message in mdc("score", "theirs.csv", "truth.csv", status=2)
