@@ -18,7 +18,12 @@ class Photos(torch.utils.data.Dataset):
         self.paths, self.target = paths, target
         shift = [transforms.RandomCrop(size, padding=2, padding_mode="edge")] * augment
         self.transform = transforms.Compose(
-            [transforms.Resize((size, size)), *shift, transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
+            [
+                transforms.Resize((size, size)),
+                *shift,
+                transforms.ToTensor(),
+                transforms.Normalize([0.5] * 3, [0.25] * 3),
+            ]
         )
 
     def __len__(self):
@@ -41,7 +46,9 @@ class Plain(LightningModule):
         super().__init__()
         self.columns, self.phase = columns or range(len(num_classes)), phase
         self.backbone = timm.create_model("resnet18", num_classes=0)
-        self.projections = nn.ModuleList(nn.Linear(512, 512, bias=False) if project else nn.Identity() for _ in self.columns)
+        self.projections = nn.ModuleList(
+            nn.Linear(512, 512, bias=False) if project else nn.Identity() for _ in self.columns
+        )
         self.heads = nn.ModuleList(nn.Linear(512, num_classes[j]) for j in self.columns)
         self.teachers = nn.ModuleList(teachers).requires_grad_(False).eval()
 

@@ -34,7 +34,9 @@ def photos(options):
                     timing.write_text(f"{time.perf_counter() - start:.1f}")
                 figures = json.loads((folder / "metrics.json").read_text())["test"]
                 megabytes = (folder / "model.ckpt").stat().st_size / 1e6
-                records.append({"method": name, **figures, "seconds": float(timing.read_text()), "megabytes": megabytes})
+                records.append(
+                    {"method": name, **figures, "seconds": float(timing.read_text()), "megabytes": megabytes}
+                )
     print(markdown(aggregate(pd.DataFrame(records))))
 
 
@@ -47,8 +49,18 @@ def confidence(options):
         for name in model.labels.names:
             scored = (truth["split"] == "test") & (truth[name] != "")
             right, kept = (answers[name] == truth[name])[scored], ~answers[f"{name}_review"][scored]
-            error = calibration_error(torch.tensor(answers[f"{name}_confidence"][scored].to_numpy()), torch.tensor(right.to_numpy()))
-            records.append({"dimension": name, "seed": seed, "error": error, "kept": kept.mean(), "right": right[kept].mean()})
+            error = calibration_error(
+                torch.tensor(answers[f"{name}_confidence"][scored].to_numpy()), torch.tensor(right.to_numpy())
+            )
+            records.append(
+                {
+                    "dimension": name,
+                    "seed": seed,
+                    "error": error,
+                    "kept": kept.mean(),
+                    "right": right[kept].mean(),
+                }
+            )
     print(pd.DataFrame(records).to_string(index=False))
 
 
@@ -57,7 +69,12 @@ def tables(options):
     for name in ("Edm", "Enb", "Song"):
         for fold in range(10):
             path, split = options.tables / f"{name}.mat", {"data.test_fold": [fold, 10]}
-            records.append({"method": f"{name}, default", **run(path, options.out / f"{name}-{fold}", settings=split)["test"]})
+            records.append(
+                {
+                    "method": f"{name}, default",
+                    **run(path, options.out / f"{name}-{fold}", settings=split)["test"],
+                }
+            )
         for base in ("logistic", "forest"):
             folder, settings = options.out / f"{name}-{base}", {"model.base": base, "data.val_fraction": 0}
             compare(path, folder, ["BR"], folds=10, settings=settings)
@@ -69,10 +86,21 @@ def mcc(options):
     halves = [FeatureTableDataModule(options.tables / f"scene-{half}.arff") for half in ("train", "test")]
     options.out.mkdir(parents=True, exist_ok=True)
     pd.concat(half.table for half in halves).to_csv(options.out / "scene.csv", index=False)
-    sets = [(options.tables / "emotions.arff", None, [32, 32, 8]), (options.out / "scene.csv", list(halves[0].cells), [49] * 6)]
+    sets = [
+        (options.tables / "emotions.arff", None, [32, 32, 8]),
+        (options.out / "scene.csv", list(halves[0].cells), [49] * 6),
+    ]
     for path, labels, widths in sets:
         methods, folder = ["BR", "ECC", "MCC", "MCC-pay-once"], options.out / f"mcc-{path.stem}"
-        table = compare(path, folder, methods, folds=10, labels=labels, modalities=widths, settings={"data.batch_size": 64})
+        table = compare(
+            path,
+            folder,
+            methods,
+            folds=10,
+            labels=labels,
+            modalities=widths,
+            settings={"data.batch_size": 64},
+        )
         print(path.stem, markdown(table), sep="\n\n")
 
 

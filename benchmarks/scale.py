@@ -44,7 +44,14 @@ def photos(table, scratch):
             (folder / name).symlink_to(table.absolute().parent / original)
         made.assign(image=names).to_csv(folder / "labels.csv", index=False)
         brief = ["--trainer.max_epochs=1", "--data.image_size=16"]
-        measure(f"run, one epoch at 16 pixels, {rows:,} photos", "run", folder / "labels.csv", "--out", folder / "run", *brief)
+        measure(
+            f"run, one epoch at 16 pixels, {rows:,} photos",
+            "run",
+            folder / "labels.csv",
+            "--out",
+            folder / "run",
+            *brief,
+        )
         measure(f"classify, {rows:,} photos", "classify", folder / "run", folder, "--out", folder / "answers.csv")
         measure(f"score, {rows:,} photos", "score", folder / "answers.csv", folder / "labels.csv")
         measure(f"inspect, {rows:,} photos", "inspect", folder / "labels.csv")

@@ -65,11 +65,28 @@ def show(job, theirs, mine):
 
 
 def fit_both(data, scratch, method, model, epochs, flags=(), out=None):
-    loaders = [plain.loader([data.paths[i] for i in data.rows(s)], data.target[data.rows(s)], train=s == "train") for s in ("train", "val")]
-    settings = {"devices": 1, "enable_progress_bar": False, "num_sanity_val_steps": 0, "default_root_dir": scratch}
+    loaders = [
+        plain.loader([data.paths[i] for i in data.rows(s)], data.target[data.rows(s)], train=s == "train")
+        for s in ("train", "val")
+    ]
+    settings = {
+        "devices": 1,
+        "enable_progress_bar": False,
+        "num_sanity_val_steps": 0,
+        "default_root_dir": scratch,
+    }
     theirs = laps(lambda: Trainer(max_epochs=epochs, callbacks=[Laps()], **settings).fit(model, *loaders))
-    words = ["fit", f"--config={METHODS / method}.yaml", "--data=ImageTableDataModule", f"--data.table={data.path}"]
-    words += [f"--trainer.max_epochs={epochs}", "--trainer.callbacks=__main__.Laps", "--trainer.enable_progress_bar=false"]
+    words = [
+        "fit",
+        f"--config={METHODS / method}.yaml",
+        "--data=ImageTableDataModule",
+        f"--data.table={data.path}",
+    ]
+    words += [
+        f"--trainer.max_epochs={epochs}",
+        "--trainer.callbacks=__main__.Laps",
+        "--trainer.enable_progress_bar=false",
+    ]
     folder = scratch / (out or method)
     return theirs, laps(lambda: MDCCLI([*words, f"--out={folder}", *flags]))
 
@@ -92,10 +109,21 @@ def modules(data, scratch):
     one("M-Emb", "m_emb", plain.Plain(sizes, project=True), 1)
     one("Teacher", "teacher", teachers[0], 1, out="teacher-0")
     for j in range(1, len(sizes)):
-        words = ["fit", f"--config={METHODS}/teacher.yaml", "--data=ImageTableDataModule", f"--data.table={data.path}"]
+        words = [
+            "fit",
+            f"--config={METHODS}/teacher.yaml",
+            "--data=ImageTableDataModule",
+            f"--data.table={data.path}",
+        ]
         MDCCLI([*words, f"--model.dimension={j}", "--trainer.max_steps=1", f"--out={scratch}/teacher-{j}"])
     flags = [f"--model.teachers={[f'{scratch}/teacher-{j}' for j in range(len(sizes))]}"]
-    one("Student, teachers run on every batch", "student_embedding", plain.Plain(sizes, None, True, teachers), 1, flags)
+    one(
+        "Student, teachers run on every batch",
+        "student_embedding",
+        plain.Plain(sizes, None, True, teachers),
+        1,
+        flags,
+    )
 
 
 def metrics(data, scratch):
@@ -130,7 +158,11 @@ def decoding(data, scratch):
     grain = np.random.default_rng(0).normal(0, 3, (3000, 4000, 1))
     Image.fromarray((0.9 * smooth + grain).clip(0, 255).astype(np.uint8)).save(path, quality=90)
     theirs = timed(lambda: Image.open(path).convert("RGB").resize((64, 64), Image.Resampling.BICUBIC), 9)
-    show(f"Decode a 12-megapixel JPEG of {path.stat().st_size / 1e6:.1f} MB", theirs, timed(lambda: load_image(path, 64), 9))
+    show(
+        f"Decode a 12-megapixel JPEG of {path.stat().st_size / 1e6:.1f} MB",
+        theirs,
+        timed(lambda: load_image(path, 64), 9),
+    )
 
 
 if __name__ == "__main__":

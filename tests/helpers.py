@@ -27,7 +27,10 @@ def make_photos(folder, rows=121, seed=0):
     (folder / "images").mkdir(parents=True)
     records = []
     for row in range(rows):
-        colour, place = rng.choice(list(COLOURS), p=[0.55, 0.3, 0.15]), rng.choice(["top", "<b>x</b>"], p=[0.7, 0.3])
+        colour, place = (
+            rng.choice(list(COLOURS), p=[0.55, 0.3, 0.15]),
+            rng.choice(["top", "<b>x</b>"], p=[0.7, 0.3]),
+        )
         pixels = rng.integers(90, 160, (16, 16, 3))
         pixels[slice(1, 7) if place == "top" else slice(9, 15)] += np.array(COLOURS[colour]) - 110
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / "images" / f"{row}.png")
@@ -53,7 +56,12 @@ def read(path):
 
 
 def trainer(**settings):
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
     return Trainer(**{"accelerator": "cpu", "num_sanity_val_steps": 0} | quiet | settings)
 
 

@@ -19,15 +19,11 @@ _LIGHTNING = {
 }
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
 _READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
-_OVERRIDES = (
-    "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
-)
+_OVERRIDES = "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "mdc", description="Multi-dimensional classification of photos and feature rows."
-    )
+    parser = argparse.ArgumentParser("mdc", description="Multi-dimensional classification of photos and feature rows.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
@@ -44,9 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     classify = command("classify", "label new photos or feature rows", _READING)
     inspect = command("inspect", "describe the data, before any training", _READING)
     score = command("score", "score any tool's predictions against the truth", _READING)
-    compare = command(
-        "compare", "train every method over seeds or folds, for one table of results", _OVERRIDES
-    )
+    compare = command("compare", "train every method over seeds or folds, for one table of results", _OVERRIDES)
     export = command("export", "write a deep model as one ONNX file")
     for name, summary in _LIGHTNING.items():
         command(name, summary)
@@ -58,50 +52,32 @@ def _parser() -> argparse.ArgumentParser:
     for each in (run, inspect, score, compare):
         each.add_argument("--labels", nargs="+", metavar="COLUMN", help="the label columns")
     for each, recipes in ((run, "fast (the default), paper, best, mcc"), (compare, "study (the default)")):
-        each.add_argument(
-            "--out", required=each is compare, metavar="DIR", help="the same command resumes this folder"
-        )
+        each.add_argument("--out", required=each is compare, metavar="DIR", help="the same command resumes this folder")
         each.add_argument("--recipe", help=f"{recipes}, or a YAML file")
-        each.add_argument(
-            "--modalities", nargs="+", type=int, metavar="WIDTH", help="MCC's groups of feature columns"
-        )
+        each.add_argument("--modalities", nargs="+", type=int, metavar="WIDTH", help="MCC's groups of feature columns")
         each.add_argument(
             "--wandb", nargs="?", const="mdc-lightning", metavar="PROJECT", help="log to Weights & Biases"
         )
     run.add_argument("--seed", type=int, help="of the split and of training; 0 by default")
-    run.add_argument(
-        "--favour", choices=["balanced", "rare", "accuracy", "none"], help="what the answers should serve"
-    )
+    run.add_argument("--favour", choices=["balanced", "rare", "accuracy", "none"], help="what the answers should serve")
     run.add_argument("--init_from", "--init-from", metavar="MODEL", help="an earlier model to fine-tune")
     run.add_argument("--tsne", action="store_true", help="add t-SNE maps of the embeddings to the report")
-    compare.add_argument(
-        "--methods", nargs="+", metavar="METHOD", help="names, or method configs; all by default"
-    )
+    compare.add_argument("--methods", nargs="+", metavar="METHOD", help="names, or method configs; all by default")
     compare.add_argument("--seeds", nargs="+", type=int, metavar="N", help="of training; 0 1 2 by default")
     compare.add_argument("--folds", type=int, metavar="K", help="cross-validate over all the rows")
     classify.add_argument("inputs", metavar="INPUT", help="a photo, a folder or a table")
-    classify.add_argument(
-        "--out", metavar="FILE", help=".csv, .tsv, .parquet or .jsonl; standard output by default"
-    )
-    classify.add_argument(
-        "--min-accuracy", type=float, metavar="A", help="mark cells for review, so the rest reach A"
-    )
+    classify.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .jsonl; standard output by default")
+    classify.add_argument("--min-accuracy", type=float, metavar="A", help="mark cells for review, so the rest reach A")
     classify.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
     classify.add_argument("--probabilities", action="store_true", help="add every class's probability")
     classify.add_argument("--embeddings", action="store_true", help="add each dimension's embedding")
-    classify.add_argument(
-        "--fill", action="store_true", help="write the input table with its empty labels filled"
-    )
+    classify.add_argument("--fill", action="store_true", help="write the input table with its empty labels filled")
     classify.add_argument("--budget", type=float, help="MCC: the most to spend")
     classify.add_argument("--confidence", type=float, help="MCC: stop reading above this probability")
     inspect.add_argument("--out", metavar="DIR", help="also write figures here")
-    score.add_argument(
-        "predictions", metavar="PREDICTIONS", help="a table with 'image' or 'row', and the labels"
-    )
+    score.add_argument("predictions", metavar="PREDICTIONS", help="a table with 'image' or 'row', and the labels")
     score.add_argument("truth", metavar="TRUTH", help=_DATA)
-    score.add_argument(
-        "--split", choices=["train", "val", "test", "all"], help="by default test, if the truth has it"
-    )
+    score.add_argument("--split", choices=["train", "val", "test", "all"], help="by default test, if the truth has it")
     score.add_argument("--out", metavar="FILE", help="also write every figure as JSON")
     export.add_argument("--out", required=True, metavar="FILE.onnx")
     return parser
@@ -139,9 +115,7 @@ def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> i
     elif command == "classify":
         from mdc_lightning.workflows.classify import classify
 
-        return min(
-            1, classify(**arguments, **{key.removeprefix("data."): value for key, value in settings.items()})
-        )
+        return min(1, classify(**arguments, **{key.removeprefix("data."): value for key, value in settings.items()}))
     elif command == "inspect":
         from mdc_lightning.workflows.inspect import inspect
 

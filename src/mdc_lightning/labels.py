@@ -1,6 +1,6 @@
 """The names behind the integer targets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -25,19 +25,18 @@ class LabelSpace:
     counts: list[list[int]]
 
     @classmethod
-    def fit(cls, cells: pd.DataFrame, earlier: Self | None = None) -> Self:
+    def fit(cls, cells: pd.DataFrame, known: Mapping[str, Sequence[str]] | None = None) -> Self:
         """Collect the classes in the training rows.
 
         Args:
             cells: One text column per dimension, ``""`` where the label is missing.
-            earlier: A space whose classes are kept, in their order, in the dimensions that both have.
+            known: By dimension, classes that come first, whether or not any row has them.
         """
-        known = dict(zip(earlier.names, earlier.classes, strict=True)) if earlier else {}
         classes, counts = [], []
         for name, column in cells.items():
             tally = column[column != ""].value_counts().sort_index()
             check(len(tally), f"Column {name!r} has no label in any training row. Fill it or leave it out.")
-            classes.append(list(dict.fromkeys([*known.get(name, []), *tally.index])))
+            classes.append(list(dict.fromkeys([*(known or {}).get(name, []), *tally.index])))
             counts.append(tally.reindex(classes[-1], fill_value=0).tolist())
         return cls(list(cells), classes, counts)
 
@@ -53,7 +52,7 @@ class LabelSpace:
 
     def select(self, positions: Sequence[int]) -> Self:
         """Keep some dimensions."""
-        return type(self)(*([part[j] for j in positions] for part in (self.names, self.classes, self.counts)))
+        return type(self)(**{key: [part[j] for j in positions] for key, part in vars(self).items()})
 
     def encode(self, cells: pd.DataFrame) -> np.ndarray:
         """Turn text into targets ``(rows, dimensions)``. A dimension with no column is missing throughout."""

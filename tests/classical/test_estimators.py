@@ -34,14 +34,15 @@ def test_br_reproduces_the_published_exact_match(name, published):
 @pytest.mark.parametrize("model", [BinaryRelevance(), EnsembleChains(n_chains=3), KRAM(), LEFA(n_steps=60)], ids=str)
 def test_estimators_work_in_searches_with_text_and_missing_labels(model):
     labels = np.array(["a", "b", "c"], dtype=object)[Y]
-    labels[::7, 0], labels[::5, 1] = None, ""
+    labels[::7, 0], labels[::5, 1] = "", ""
     pipeline = make_pipeline(StandardScaler(), clone(model).set_params(estimator=LogisticRegression()))
     search = GridSearchCV(pipeline, {f"{type(model).__name__.lower()}__estimator__C": [1e-5, 10]}, cv=2).fit(X, labels)
     assert list(search.best_params_.values()) == [10] and search.best_score_ > 0.75
     chances = search.predict_proba(X)
     assert [p.shape for p in chances] == [(150, 2), (150, 3)] and np.allclose(chances[1].sum(1), 1)
     assert (search.predict(X)[:, 1] == np.array(["a", "b", "c"])[chances[1].argmax(1)]).all()
-    assert clone(model).set_params(estimator=LinearSVC()).fit(X, Y).score(X, Y) > 0.7
+    labels[labels == ""] = None
+    assert clone(model).set_params(estimator=LinearSVC()).fit(X, labels).score(X, labels) > 0.7
 
 
 def test_ecc_is_the_vote_of_scikit_learns_chains():

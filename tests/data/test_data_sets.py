@@ -29,7 +29,9 @@ def test_private_sets_say_what_to_supply_and_check_it(kind, photos):
     with pytest.raises(InputError, match=r"not public.*labels\.csv"):
         _ = kind(".").spec
     table = f"{photos.parent}/" + read(photos)[["image"]]
-    table.assign(**{name: table.index % count for name, count in kind.dimensions.items()}).to_csv("labels.csv", index=False)
+    table.assign(**{name: table.index % count for name, count in kind.dimensions.items()}).to_csv(
+        "labels.csv", index=False
+    )
     assert list(map(len, kind(".").spec["labels"]["classes"])) == list(kind.dimensions.values())
     table.assign(**dict.fromkeys(kind.dimensions, table.index % 3)).to_csv("labels.csv", index=False)
     with pytest.raises(InputError, match="has 3 classes, but the paper's"):
@@ -47,7 +49,9 @@ def test_zappos_downloads_and_reads_its_real_tree(photos):
     Path("site/ut-zap50k-data").mkdir()
     closures = ["", "Lace up;Zipper", *"ABCDEFGHIJKL", "Lace up;Zipper"]
     rows = [(Path(p).stem.replace(".", "-"), p.split("/")[1], closures[i % 15]) for i, p in enumerate(paths)]
-    pd.DataFrame(rows, columns=["CID", "SubCategory", "Closure"]).to_csv("site/ut-zap50k-data/meta-data.csv", index=False)
+    pd.DataFrame(rows, columns=["CID", "SubCategory", "Closure"]).to_csv(
+        "site/ut-zap50k-data/meta-data.csv", index=False
+    )
     for name in ("ut-zap50k-data", "ut-zap50k-images"):
         shutil.make_archive(name, "zip", "site", name)
     with pytest.raises(InputError, match=r"lacks ut-zap50k-data\.zip"):

@@ -71,9 +71,8 @@ def test_too_many_classes_are_refused():
         ("medical.arff", 978, [2] * 45),
         ("sf1.arff", 323, [3, 4, 2]),
         ("wq.arff", 1060, [4] * 14),
-        ("solar_flare.arff", 323, [3, 4, 2]),
+        ("solar_flare.arff", 323, [5, 5, 5]),
         ("thyroid-L7.arff", 9172, [5, 5, 3, 2, 4, 4, 3]),
-        ("Music_missing_classes.arff", 592, [2] * 6),
     ],
 )
 def test_benchmark_tables_load_and_train(name, rows, classes):
@@ -82,6 +81,14 @@ def test_benchmark_tables_load_and_train(name, rows, classes):
     data = FeatureTableDataModule(path, labels=last and list(FeatureTableDataModule(path).table)[-last:])
     assert (len(data.table), list(map(len, data.spec["labels"]["classes"]))) == (rows, classes)
     assert all(weight.isfinite().all() for weight in fit(MultiHead, data).parameters())
+
+
+@needs_shared
+def test_a_table_with_no_labels_loads_but_cannot_train():
+    data = FeatureTableDataModule(SHARED / "tables" / "Music_missing_classes.arff")
+    assert data.cells.shape == (592, 6) and data.known_classes()["quiet-still"] == ["0", "1"]
+    with pytest.raises(InputError, match="no label in any training row"):
+        _ = data.spec
 
 
 @needs_shared

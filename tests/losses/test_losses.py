@@ -25,7 +25,7 @@ WEIGHTS = 1 / (1 - 0.9999 ** N.double()).float()
 )
 def test_imbalance_losses_follow_their_formulas_and_mask_missing_labels(kind, strength, progress, expected):
     loss = losses.ImbalanceLoss([100, 10, 0], kind, strength)
-    assert loss(torch.cat([Z, Z]), torch.cat([Y, Y * 0 - 1]), progress) == pytest.approx(expected, rel=1e-5)
+    assert loss(torch.cat([Z, Z]), torch.cat([Y, Y * 0 - 1]), progress) == pytest.approx(float(expected), rel=1e-5)
     logits = Z.clone().requires_grad_()
     nothing = loss(logits, Y * 0 - 1, progress)
     nothing.backward()
@@ -36,7 +36,7 @@ def test_distillation_on_worked_cases():
     assert losses.embedding_distillation(torch.tensor([[3.0, 0]]), torch.tensor([[0, 5.0]])) == pytest.approx(2**0.5)
     softened = (Z / 2).softmax(1)
     expected = (softened * (softened / Z.flip(0).softmax(1)).log()).sum(1).mean()
-    assert losses.classifier_distillation(Z.flip(0), Z, 2) == pytest.approx(expected, rel=1e-5)
+    assert losses.classifier_distillation(Z.flip(0), Z, 2) == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_prior_shift_is_zero_for_the_same_mix_and_one_for_a_balanced_one():

@@ -69,6 +69,11 @@ def test_large_logits_do_not_saturate_into_ties():
 
 def test_a_dimension_with_no_label_is_left_out_and_no_labels_give_nan():
     logits, target = [torch.eye(3)[:2]] * 2, torch.tensor([[0, -1], [1, -1]])
-    for function in (metrics.instance_accuracy, metrics.hamming_accuracy, metrics.mean_macro_f1, metrics.mean_macro_auc):
+    for function in (
+        metrics.instance_accuracy,
+        metrics.hamming_accuracy,
+        metrics.mean_macro_f1,
+        metrics.mean_macro_auc,
+    ):
         assert function(logits, target) == 1
         assert function(logits, torch.full((2, 2), -1)).isnan()

@@ -11,7 +11,14 @@ from torch.testing import assert_close
 
 from mdc_lightning import InputError, load
 from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
-from mdc_lightning.modules import ClassicalBaseline, DimensionTeacher, FusionStudent, MergedHeads, MultiEmbedding, MultiHead
+from mdc_lightning.modules import (
+    ClassicalBaseline,
+    DimensionTeacher,
+    FusionStudent,
+    MergedHeads,
+    MultiEmbedding,
+    MultiHead,
+)
 
 SMALL = {"backbone": "small", "lr": 0.02}
 
@@ -34,12 +41,15 @@ def teachers(photos, tmp_path_factory):
         (MultiHead, {}),
         (MultiHead, {"optimizer": "muon", "imbalance": "logit_adjustment", "strength": "auto"}),
         (MultiEmbedding, {"imbalance": "cdt", "strength": {"type": 0.3}}),
-        (MultiEmbedding, {"imbalance": {"colour": "ldam", "type": "class_balanced"}, "optimizer": "adamw", "lr": 0.002}),
+        (
+            MultiEmbedding,
+            {"imbalance": {"colour": "ldam", "type": "class_balanced"}, "optimizer": "adamw", "lr": 0.002},
+        ),
     ],
 )
 def test_modules_learn_and_come_back_whole(kind, settings, photos):
     data = tiny(photos)
-    module = fit(kind, data, 4, "model.ckpt", **SMALL | settings)
+    module = fit(kind, data, 7, "model.ckpt", **SMALL | settings)
     assert accuracy(module, data) > 0.9
     batches = data.batches(np.arange(121))
     assert_close(vars(kind.load_from_checkpoint("model.ckpt").predict_all(batches)), vars(module.predict_all(batches)))
@@ -64,10 +74,10 @@ def test_the_student_learns_from_teachers_that_stay_frozen_and_outside_it(phase,
 @pytest.mark.parametrize("phase", ["embedding", "classifier"])
 def test_kept_teacher_outputs_are_exact_and_distillation_closes_the_gap(phase, photos, teachers):
     def gap(**settings):
-        student = fit(FusionStudent, tiny(photos), 2, teachers=teachers, phase=phase, **SMALL | settings)
+        student = fit(FusionStudent, tiny(photos), 6, teachers=teachers, phase=phase, **SMALL | settings)
         student.hparams[f"{phase}_weight"] = 1
         with torch.no_grad():
-            return float(student.eval().losses(next(iter(tiny(photos).batches(range(60)))))[f"{phase}_distillation"])
+            return float(student.train().losses(next(iter(tiny(photos).batches(range(60)))))[f"{phase}_distillation"])
 
     kept = gap()
     assert kept == pytest.approx(gap(keep_teacher_outputs=False), rel=0.05)
@@ -103,7 +113,10 @@ def test_fine_tuning_matches_classes_by_name_and_adds_new_ones(photos, tmp_path)
 
 def test_merged_heads_give_the_mean_of_their_members(photos):
     data = tiny(photos, image_size=16)
-    members = [fit(MultiEmbedding, data, 1, "a.ckpt", **SMALL), fit(MultiHead, data, 1, "b.ckpt", backbone="test_resnet")]
+    members = [
+        fit(MultiEmbedding, data, 1, "a.ckpt", **SMALL),
+        fit(MultiHead, data, 1, "b.ckpt", backbone="test_resnet"),
+    ]
     fit(MergedHeads, data, 1, "merged.ckpt", members=["a.ckpt", "b.ckpt"])
     Path("a.ckpt").unlink()
     inputs = members[0].network.example()

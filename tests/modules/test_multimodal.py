@@ -3,25 +3,31 @@ import pandas as pd
 import pytest
 import torch
 from helpers import fit, read
+from sklearn.ensemble import RandomForestClassifier
 
 from mdc_lightning import InputError, load
 from mdc_lightning.data import FeatureTableDataModule
 from mdc_lightning.modules import MultimodalChain
 
-GROUPS = {"signpost": ["sign"], "left": ["a"], "right": ["b"]}
+GROUPS = {"signpost": ["side", "key", "hint"], "left": ["a"], "right": ["b"]}
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """The signpost says which of two other modalities holds a row's label, and tells a little itself."""
+    """A signpost hints at the label, says which other modality holds it, and gives the key to reading that."""
     rng = np.random.default_rng(0)
-    label, left = rng.integers(3, size=900), rng.random(900) < 0.5
-    hint = np.where(rng.random(900) < 0.3, label, rng.integers(3, size=900))
-    noise, signal = rng.uniform(-0.3, 2.3, 900), label + rng.normal(0, 0.05, 900)
-    sign = np.char.add(np.where(left, "L", "R"), hint.astype(str))
-    table = pd.DataFrame({"sign": sign, "a": np.where(left, signal, noise), "b": np.where(left, noise, signal)})
+    label, side, key, decoy = rng.integers(2, size=(4, 900))
+    coded = label ^ key
+    columns = {
+        "side": side,
+        "key": key,
+        "hint": label,
+        "a": np.where(side, coded, decoy),
+        "b": np.where(side, decoy, coded),
+    }
+    table = pd.DataFrame(columns) + rng.normal(size=(900, 5)) * [0.05, 0.05, 0.9, 0.05, 0.05]
     path = tmp_path_factory.mktemp("signposts") / "t.csv"
-    table.round(4).assign(y=label, z=label == 0).to_csv(path, index=False)
+    table.round(4).assign(y=label, z=key).to_csv(path, index=False)
     return FeatureTableDataModule(path, labels=["y", "z"], batch_size=64)
 
 
@@ -34,11 +40,15 @@ def model(request, data):
 
 
 def test_the_learned_choice_beats_every_fixed_order(model, data):
-    """Within this budget a fixed order sees one of a and b, so at best it knows half the labels and has the hint
-    for the rest: 0.5 + 0.5 * (0.3 + 0.7 / 3) = 0.77."""
-    test = read(data.path).iloc[data.rows("test")]
+    """Within this budget, a fixed order reads the signpost and at most one of the others."""
+    table = pd.read_csv(data.path)
+    train, test = (table.iloc[data.rows(split)] for split in ("train", "test"))
+    fixed = [
+        RandomForestClassifier(30, random_state=0).fit(train[seen], train["y"]).score(test[seen], test["y"])
+        for seen in ([*GROUPS["signpost"], other] for other in "ab")
+    ]
     answers = model.classify(test, budget=1.2, confidence=1.0)
-    assert (answers["y"] == test["y"].to_numpy()).mean() > 0.87
+    assert (answers["y"].astype(int) == test["y"].to_numpy()).mean() > max(fixed) + 0.05
 
 
 @pytest.mark.parametrize("budget", [0.2, 1, 1.25, 2.2])
@@ -68,13 +78,13 @@ def test_extractors_are_called_only_for_the_rows_that_need_them_and_once(model, 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "Say how the 3 feature columns"),
-        ({"modalities": [1, 1]}, "add up to the 3"),
-        ({"modalities": [3, 0]}, "over 0"),
-        ({"modalities": {"one": ["a", "b"]}}, "See 'sign'"),
-        ({"modalities": [1, 2], "costs": [1, -1]}, "one finite cost"),
-        ({"modalities": [1, 2], "budget": 0.5}, "cheapest"),
-        ({"modalities": [1, 2], "confidence": 80}, "from 0 to 1"),
+        ({}, "Say how the 5 feature columns"),
+        ({"modalities": [1, 1]}, "add up to the 5"),
+        ({"modalities": [5, 0]}, "over 0"),
+        ({"modalities": {"one": ["a", "b"]}}, "See 'side'"),
+        ({"modalities": [3, 2], "costs": [1, -1]}, "one finite cost"),
+        ({"modalities": [3, 2], "budget": 0.5}, "cheapest"),
+        ({"modalities": [3, 2], "confidence": 80}, "from 0 to 1"),
     ],
 )
 def test_bad_settings_are_named(data, settings, message):

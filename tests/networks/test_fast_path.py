@@ -13,7 +13,10 @@ from mdc_lightning.networks.small_maps import SmallMapConv, shortcut_small_maps
 
 def test_resnet_matches_stock_timm_in_outputs_gradients_and_keys():
     torch.manual_seed(0)
-    stock, x = timm.create_model("resnet18", num_classes=0, zero_init_last=False).double(), torch.randn(4, 3, 32, 32).double()
+    stock, x = (
+        timm.create_model("resnet18", num_classes=0, zero_init_last=False).double(),
+        torch.randn(4, 3, 32, 32).double(),
+    )
     fast = deepcopy(stock)
     shortcut_small_maps(fast, x)
     assert sum(p.numel() for p in fast.parameters()) < 4.3e6

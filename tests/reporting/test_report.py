@@ -27,7 +27,10 @@ def test_reports_make_no_request_show_labels_as_text_and_fit_a_phone(paper_run):
     Path("crowded.html").write_text(crowded_report())
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for path, label in ((paper_run / "report.html", "<b>x</b>"), (Path("crowded.html").absolute(), "<i>c</i>")):
+        for path, label in (
+            (paper_run / "report.html", "<b>x</b>"),
+            (Path("crowded.html").absolute(), "<i>c</i>"),
+        ):
             page, requests = browser.new_page(viewport={"width": 380, "height": 800}, offline=True), []
             page.on("request", lambda request, seen=requests: seen.append(request.url))
             page.goto(path.as_uri())

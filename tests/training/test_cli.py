@@ -24,15 +24,37 @@ def printed_h_acc(folder="lightning_logs"):
 
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("methods/*.yaml")), ids=lambda path: path.stem)
 def test_every_method_config_learns_through_the_cli(config, features, mdc):
-    data = ["--config", CONFIGS / "data/feature_table.yaml", "--data.table", features, "--data.labels", "[big, kind]"]
+    data = [
+        "--config",
+        CONFIGS / "data/feature_table.yaml",
+        "--data.table",
+        features,
+        "--data.labels",
+        "[big, kind]",
+    ]
     data += ["--data.batch_size=32"]
     extra = ["--trainer.max_epochs=4"]
     if config.stem.startswith("student"):
         for j in range(2):
-            mdc("fit", "-c", CONFIGS / "methods/teacher.yaml", *data, *extra, "--model.dimension", j, "--out", j)
+            mdc(
+                "fit",
+                "-c",
+                CONFIGS / "methods/teacher.yaml",
+                *data,
+                *extra,
+                "--model.dimension",
+                j,
+                "--out",
+                j,
+            )
         extra += ["--model.teachers", "[0/model.ckpt, 1/model.ckpt]"]
     if config.stem.startswith("mcc"):
-        extra = ["--model.modalities=[1, 1, 2]", "--model.confidence=1", "--model.noise=0.1", "--trainer.max_epochs=40"]
+        extra = [
+            "--model.modalities=[1, 1, 2]",
+            "--model.confidence=1",
+            "--model.noise=0.1",
+            "--trainer.max_epochs=40",
+        ]
     checkpoint = mdc("fit", "--config", config, *data, *extra).strip()
     mdc("test", *data, "--ckpt_path", checkpoint)
     assert printed_h_acc() > 0.8
@@ -99,7 +121,10 @@ def test_no_checkpoint_runs_code(fault, paper_run, photos, mdc, monkeypatch):
     part, change = {
         "pickle": ("mdc", {"note": Payload()}),
         "class": ("mdc", {"class": "planted.Model"}),
-        "instantiator": ("hyper_parameters", {"_instantiator": "planted.run", "_class_path": "planted.Model"}),
+        "instantiator": (
+            "hyper_parameters",
+            {"_instantiator": "planted.run", "_class_path": "planted.Model"},
+        ),
         "hub": ("hyper_parameters", {"backbone": "local-dir:."}),
         "future": ("mdc", {"format": 99}),
         "cut": ("mdc", {}),

@@ -60,10 +60,19 @@ def test_two_torchrun_nodes_compare_deep_classical_and_mcc_methods(features):
         port = free.getsockname()[1]
     launch = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     words = ["compare", features, "--out=run", "--labels", "big", "kind", "--modalities", 2, 2, "--seeds", 0]
-    words += ["--methods", "M-Emb", "BR", "MCC", "MCC-pay-once", "--trainer.max_epochs=12", "--data.batch_size=32"]
+    words += [
+        "--methods",
+        "M-Emb",
+        "BR",
+        "MCC",
+        "MCC-pay-once",
+        "--trainer.max_epochs=12",
+        "--data.batch_size=32",
+    ]
     words += ["--trainer.num_nodes=2", "--trainer.accelerator=cpu"]
     nodes = [
-        start(*launch, f"--node-rank={rank}", "--local-addr=127.0.0.1", "-m", "mdc_lightning", *words) for rank in (0, 1)
+        start(*launch, f"--node-rank={rank}", "--local-addr=127.0.0.1", "-m", "mdc_lightning", *words)
+        for rank in (0, 1)
     ]
     outputs = [finish(node)[0] for node in nodes]
     assert "| M-Emb" in outputs[0] and not outputs[1]
@@ -73,7 +82,14 @@ def test_two_torchrun_nodes_compare_deep_classical_and_mcc_methods(features):
 
 def test_a_classical_fit_refuses_several_processes(features):
     words = ["fit", "--model=ClassicalBaseline", "--data=FeatureTableDataModule", f"--data.table={features}"]
-    process = start("-m", "mdc_lightning", *words, "--data.labels=[big]", "--trainer.devices=2", "--trainer.accelerator=cpu")
+    process = start(
+        "-m",
+        "mdc_lightning",
+        *words,
+        "--data.labels=[big]",
+        "--trainer.devices=2",
+        "--trainer.accelerator=cpu",
+    )
     assert "one process" in process.communicate()[1] and process.returncode == 2
 
 

@@ -25,7 +25,14 @@ main(sys.argv[3:])
 """
 
 
-@pytest.mark.parametrize(("stage", "how"), [("teacher-type", signal.SIGKILL), ("student-classifier", signal.SIGKILL), ("student-embedding", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("stage", "how"),
+    [
+        ("teacher-type", signal.SIGKILL),
+        ("student-classifier", signal.SIGKILL),
+        ("student-embedding", signal.SIGTERM),
+    ],
+)
 def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(stage, how, photos, paper_run, mdc, caplog):
     words = ["run", photos, "--out=run", "--recipe=paper", "--trainer.max_epochs=5", *TINY]
     process = start("-c", KILLED, stage, int(how), *words)
@@ -34,7 +41,9 @@ def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(stage, how, photos, pa
     assert read_checkpoint(f"run/{stage}/last.ckpt")["epoch"] == 1 and not Path("run/model.ckpt").exists()
     finished = Path("run/teacher-colour/model.ckpt").stat().st_mtime_ns
     mdc(*words)
-    assert f"Resuming run/{stage}" in caplog.text and Path("run/teacher-colour/model.ckpt").stat().st_mtime_ns == finished
+    assert (
+        f"Resuming run/{stage}" in caplog.text and Path("run/teacher-colour/model.ckpt").stat().st_mtime_ns == finished
+    )
     assert json.loads(Path("run/metrics.json").read_text()) == json.loads((paper_run / "metrics.json").read_text())
     torch.testing.assert_close(load("run").module.state_dict(), load(paper_run).module.state_dict(), rtol=0, atol=0)
 

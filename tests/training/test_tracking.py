@@ -26,7 +26,9 @@ def recorded(folder):
         if kind in (1, 4):
             record, pending = Record.FromString(pending), b""
             records[record.WhichOneof("record_type")].append(getattr(record, record.WhichOneof("record_type")))
-    history = {item.key or ".".join(item.nested_key): item.value_json for row in records["history"] for item in row.item}
+    history = {
+        item.key or ".".join(item.nested_key): item.value_json for row in records["history"] for item in row.item
+    }
     return records, history
 
 
@@ -39,7 +41,13 @@ def test_each_stage_is_a_run_of_one_group_with_metrics_tables_and_lineage(photos
     assert started[0].project == "shoes" and started[0].run_group.startswith("run-")
 
     history, results = runs["student-classifier"][1], json.loads(Path("run/metrics.json").read_text())
-    expected = ["val/i_acc", "val/mean_macro_f1", "val/mean_macro_auc", "val/colour/macro_f1", "train/classification"]
+    expected = [
+        "val/i_acc",
+        "val/mean_macro_f1",
+        "val/mean_macro_auc",
+        "val/colour/macro_f1",
+        "train/classification",
+    ]
     assert {*expected, "train/classifier_distillation"} <= set(history)
     assert abs(float(history["val/h_acc"]) - results["val"]["h_acc"]) < 1e-6
     assert float(runs["."][1]["test.h_acc"]) == results["test"]["h_acc"]
@@ -61,7 +69,16 @@ def test_with_no_key_it_goes_offline_and_photos_are_logged_on_request(photos, tm
     # Should the fallback break, the client finds only a closed port on this machine.
     keyless = {"WANDB_MODE": "online", "WANDB_API_KEY": "", "NETRC": str(tmp_path / "none")}
     keyless["WANDB_BASE_URL"] = "http://127.0.0.1:9"
-    words = ["compare", photos, "--out=run", "--methods=M-Head", "--seeds=0", "--wandb", "--wandb.photos=true", *TINY]
+    words = [
+        "compare",
+        photos,
+        "--out=run",
+        "--methods=M-Head",
+        "--seeds=0",
+        "--wandb",
+        "--wandb.photos=true",
+        *TINY,
+    ]
     _, err = finish(start("-m", "mdc_lightning", *words, "--trainer.max_steps=1", "--model.lr=1e-9", env=keyless))
     assert "no API key" in err and list(Path("run/seed-0").rglob("*.png"))
     assert any(key.startswith("comparison") for key in recorded("run")[1])
@@ -79,4 +96,8 @@ def test_the_student_takes_a_teacher_by_artifact_name(paper_run, mdc, monkeypatc
     monkeypatch.setattr(wandb, "Api", Registry)
     teachers = json.dumps(["wandb:team/shoes/colour:v1", str(paper_run / "teacher-type")])
     student = mdc("fit", "--config", paper_run / "student-embedding/config.yaml", "--model.teachers", teachers).strip()
-    assert load(student).module.network.heads[0].weight.equal(load(paper_run / "student-embedding").module.network.heads[0].weight)
+    assert (
+        load(student)
+        .module.network.heads[0]
+        .weight.equal(load(paper_run / "student-embedding").module.network.heads[0].weight)
+    )

@@ -21,7 +21,9 @@ def test_classify_and_score_reproduce_metrics_json(paper_run, photos, mdc):
     read(photos).assign(split=split).to_csv("truth.csv", index=False)
     mdc("classify", paper_run, photos.parent / "images", "--out=answers.csv", "--probabilities")
     mdc("score", "answers.csv", "truth.csv", "--out=scores.json")
-    scored, expected = (json.loads(path.read_text())["test"] for path in (Path("scores.json"), paper_run / "metrics.json"))
+    scored, expected = (
+        json.loads(path.read_text())["test"] for path in (Path("scores.json"), paper_run / "metrics.json")
+    )
     assert scored.pop("dimensions").keys() == expected.pop("dimensions").keys()
     assert scored == pytest.approx(expected)
 
@@ -31,7 +33,14 @@ def test_every_form_of_input_gives_the_same_answers(paper_run, photos, mdc):
     table = model.classify(photos)
     assert list(table) == COLUMNS and table["image"].tolist() == read(photos)["image"].tolist()
     pictures = [Image.open(path).convert("RGB") for path in paths]
-    for inputs in (paths, pictures, np.stack(pictures), pd.DataFrame({"Image": paths}), paths[0], pictures[0]):
+    for inputs in (
+        paths,
+        pictures,
+        np.stack(pictures),
+        pd.DataFrame({"Image": paths}),
+        paths[0],
+        pictures[0],
+    ):
         answers = model.classify(inputs).drop(columns="image")
         pd.testing.assert_frame_equal(answers, table.drop(columns="image")[: len(answers)], atol=1e-5)
     assert mdc("classify", paper_run, paths[0]).startswith(",".join(COLUMNS))
@@ -85,7 +94,15 @@ def test_score_matches_any_order_and_counts_an_empty_answer_as_wrong(mdc):
     mdc("score", "theirs.csv", "truth.csv", "--out=s.json")
     scored = json.loads(Path("s.json").read_text())["all"]
     expected = f1_score(list("xyyz"), list("xyw-"), labels=list("xyz"), average="macro")
-    assert (scored["h_acc"], scored["mean_class_f1"], scored["mean_macro_auc"]) == (0.5, pytest.approx(expected), None)
-    for rows, message in (("3.jpg,y", "lacks 4 of the 5"), ("1.jpg,y", "could be"), ("3.jpg,y\n3.jpg,x", "differing rows")):
+    assert (scored["h_acc"], scored["mean_class_f1"], scored["mean_macro_auc"]) == (
+        0.5,
+        pytest.approx(expected),
+        None,
+    )
+    for rows, message in (
+        ("3.jpg,y", "lacks 4 of the 5"),
+        ("1.jpg,y", "could be"),
+        ("3.jpg,y\n3.jpg,x", "differing rows"),
+    ):
         Path("theirs.csv").write_text(f"image,c\n{rows}\n")
         assert message in mdc("score", "theirs.csv", "truth.csv", status=2)

@@ -5,17 +5,21 @@ import pandas as pd
 import pytest
 from helpers import TINY
 
-METHOD = '''
+METHOD = """
 from mdc_lightning.modules import MultiHead
 
 class Decayed(MultiHead):
     def terms(self, outputs, batch):
         return super().terms(outputs, batch) | {"size": 1e-3 * outputs.embeddings[0].square().mean()}
-'''
+"""
 
 
 def test_all_twelve_methods_share_their_stages(photos, mdc):
-    quick = ["--stages.lefa.model.options.n_steps=10", "--stages.ecc.model.options.n_chains=2", "--trainer.max_epochs=3"]
+    quick = [
+        "--stages.lefa.model.options.n_steps=10",
+        "--stages.ecc.model.options.n_chains=2",
+        "--trainer.max_epochs=3",
+    ]
     printed = mdc("compare", photos, "--out=run", "--seeds=0", *quick, *TINY)
     table = pd.read_csv("run/comparison.csv").set_index("method")
     assert len(table) == 12 and table["h_acc_mean"].min() > 0.8
@@ -29,7 +33,17 @@ def test_a_users_method_joins_and_a_comparison_continues(features, mdc, monkeypa
     Path("my_method.py").write_text(METHOD)
     Path("mine.yaml").write_text("model: {class_path: my_method.Decayed, init_args: {lr: 0.01}}")
     monkeypatch.syspath_prepend(".")
-    words = ["compare", features, "--out=run", "--labels", "big", "kind", "--methods", "mine.yaml", "M-Head_Imb"]
+    words = [
+        "compare",
+        features,
+        "--out=run",
+        "--labels",
+        "big",
+        "kind",
+        "--methods",
+        "mine.yaml",
+        "M-Head_Imb",
+    ]
     words += ["--trainer.max_epochs=1", "--tune.trials=2"]
     mdc(*words, "--seeds=0")
     first = {path: path.stat().st_mtime_ns for path in Path("run").rglob("model.ckpt")}

@@ -6,7 +6,14 @@ from xml.etree import ElementTree
 def test_inspect_finds_what_was_planted(photos, mdc):
     for name, source in zip("abcde", (0, 0, 1, 2, 3), strict=True):
         shutil.copy(photos.parent / f"images/{source}.png", f"{name}.png")
-    rows = ["a.png,Navy Blue,x", "b.png,red,x", "c.png,red,x", "d.png,red,<y>", "e.png,navy  blue,", "gone.png,red,x"]
+    rows = [
+        "a.png,Navy Blue,x",
+        "b.png,red,x",
+        "c.png,red,x",
+        "d.png,red,<y>",
+        "e.png,navy  blue,",
+        "gone.png,red,x",
+    ]
     Path("t.csv").write_text("\n".join(["image,colour,type", *rows]))
     text = mdc("inspect", "t.csv", "--out=figures")
     assert "6 rows, 2 dimensions" in text and "16.7%" in text and "4.0" in text

@@ -15,7 +15,9 @@ def metrics(folder):
 
 def test_a_paper_run_leaves_the_contracts_files_and_repeats_from_its_config(paper_run, mdc):
     stages = {"teacher-colour", "teacher-type", "student-embedding", "student-classifier"}
-    assert {"model.ckpt", "metrics.json", "config.yaml", "report.html", *stages} <= {p.name for p in paper_run.iterdir()}
+    assert {"model.ckpt", "metrics.json", "config.yaml", "report.html", *stages} <= {
+        p.name for p in paper_run.iterdir()
+    }
     assert metrics(paper_run)["test"]["h_acc"] > 0.9
     printed = mdc("run", paper_run / "config.yaml", "--out=again")
     assert metrics("again") == metrics(paper_run) and f"{100 * metrics('again')['test']['i_acc']:.1f}" in printed
@@ -26,14 +28,24 @@ def test_the_default_recipe_prints_no_warning_and_can_be_fine_tuned(photos, tmp_
     assert "warn" not in err.lower() and len(out.splitlines()) == 3
     table = read(make_photos(tmp_path, 80, seed=1)).replace({"green": "lime"})
     table.to_csv("labels.csv", index=False)
-    results = mdc_lightning.run("labels.csv", "tuned", init_from="runs/labels-fast", settings={"trainer.max_epochs": 15})
+    results = mdc_lightning.run(
+        "labels.csv", "tuned", init_from="runs/labels-fast", settings={"trainer.max_epochs": 15}
+    )
     assert results["test"]["h_acc"] > 0.9
     assert mdc_lightning.load("tuned").labels.classes[0] == ["NA", "green", "red", "lime"]
 
 
 def test_the_best_recipe_ends_in_one_model(photos, mdc):
     offline = ["--stages.pretrained.model.pretrained=false", "--stages.pretrained.model.backbone=test_resnet"]
-    mdc("run", photos, "--out=run", "--recipe=best", "--trainer.max_epochs=8", "--data.batch_size=16", *offline)
+    mdc(
+        "run",
+        photos,
+        "--out=run",
+        "--recipe=best",
+        "--trainer.max_epochs=8",
+        "--data.batch_size=16",
+        *offline,
+    )
     for stage in ("pretrained", "small", "merged"):
         shutil.rmtree(f"run/{stage}")
     assert mdc_lightning.load("run").module.backbone == "test_resnet+small" and metrics("run")["test"]["h_acc"] > 0.9
@@ -42,7 +54,14 @@ def test_the_best_recipe_ends_in_one_model(photos, mdc):
 def test_on_a_feature_table_the_default_chooses_by_cross_validation(features, mdc, caplog):
     table = read(features)
     table.assign(xor=(table.x1.astype(float) > 0) ^ (table.shop == "north")).to_csv("t.csv", index=False)
-    mdc("run", "t.csv", "--out=run", "--labels=xor", "--data.features=[x1, shop]", "--choose=[logistic, forest]")
+    mdc(
+        "run",
+        "t.csv",
+        "--out=run",
+        "--labels=xor",
+        "--data.features=[x1, shop]",
+        "--choose=[logistic, forest]",
+    )
     assert "Chose forest" in caplog.text and metrics("run")["test"]["h_acc"] > 0.9
     assert len(list(Path("run/folds").glob("*/logistic/model.ckpt"))) == 3
     assert "no ONNX export" in mdc("export", "run", "--out=m.onnx", status=2)
@@ -51,8 +70,23 @@ def test_on_a_feature_table_the_default_chooses_by_cross_validation(features, md
 
 def test_an_mcc_run_reports_costs(features, mdc):
     table = read(features)
-    table.assign(big=(table.big == "yes").astype(int), kind=(table.kind == "1").astype(int)).to_csv("t.csv", index=False)
-    mdc("run", "t.csv", "--out=run", "--labels", "big", "kind", "--recipe=mcc", "--modalities", 1, 1, 2, "--trainer.max_epochs=9")
+    table.assign(big=(table.big == "yes").astype(int), kind=(table.kind == "1").astype(int)).to_csv(
+        "t.csv", index=False
+    )
+    mdc(
+        "run",
+        "t.csv",
+        "--out=run",
+        "--labels",
+        "big",
+        "kind",
+        "--recipe=mcc",
+        "--modalities",
+        1,
+        1,
+        2,
+        "--trainer.max_epochs=9",
+    )
     assert {"micro_f1", "mean_cost", "paid_cost"} <= set(metrics("run")["test"])
     assert "Quality against cost" in Path("run/report.html").read_text()
     mdc("classify", "run", "t.csv", "--out=o.csv", "--budget=1")
@@ -67,7 +101,10 @@ def test_five_rows_still_train(tmp_path, mdc):
 @pytest.mark.parametrize("folds", [1, 2])
 def test_tuning_reuses_the_teachers_and_trains_the_chosen_values(folds, features):
     settings = {"tune.trials": 2, "tune.folds": folds, "trainer.max_epochs": 1, "stages.teacher.search": None}
-    settings |= {"stages.student-classifier.search": None, "stages.student-embedding.search.embedding_weight": [0.5, 300]}
+    settings |= {
+        "stages.student-classifier.search": None,
+        "stages.student-embedding.search.embedding_weight": [0.5, 300],
+    }
     mdc_lightning.run(features, "run", "paper", ["big", "kind"], settings=settings)
     chosen = json.loads(Path("run/tuned.json").read_text())["student-embedding"]["embedding_weight"]
     stage = yaml.safe_load(Path("run/student-embedding/config.yaml").read_text())

@@ -40,9 +40,7 @@ class MultiDimensionalClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimato
     def predict(self, X: ArrayLike) -> np.ndarray:
         """``(rows, dimensions)`` classes."""
         codes = self._predict(self._features(X))
-        return np.column_stack(
-            [classes[column] for classes, column in zip(self.classes_, codes.T, strict=True)]
-        )
+        return np.column_stack([classes[column] for classes, column in zip(self.classes_, codes.T, strict=True)])
 
     def predict_proba(self, X: ArrayLike) -> list[np.ndarray]:
         """Per dimension, ``(rows, classes)`` probabilities."""
@@ -51,7 +49,8 @@ class MultiDimensionalClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimato
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """I-Acc, or exact match: the share of rows whose labelled cells are all right."""
         labels, known = _labels(y)
-        right = (self.predict(X) == np.where(known, labels, None)) | ~known
+        right = ~known
+        right[known] = self.predict(X)[known] == labels[known]
         weights = known.any(1) * (1.0 if sample_weight is None else np.asarray(sample_weight))
         return float(np.average(right.all(1), weights=weights))
 

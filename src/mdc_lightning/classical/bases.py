@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
@@ -24,9 +24,7 @@ class CalibratedSVM(ClassifierMixin, BaseEstimator):
         # Only the rarest rows are repeated, and only until each fold has one.
         rows = np.repeat(np.arange(len(y)), -(-_FOLDS // counts[codes]))
         svm = SVC(C=self.C, gamma=self.gamma)
-        self.model_ = CalibratedClassifierCV(svm, method="temperature", cv=_FOLDS, ensemble=False).fit(
-            X[rows], y[rows]
-        )
+        self.model_ = CalibratedClassifierCV(svm, method="temperature", cv=_FOLDS, ensemble=False).fit(X[rows], y[rows])
         return self
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
@@ -42,6 +40,5 @@ def create_base(name: str, options: dict[str, Any], seed: int) -> Any:
         "logistic": LogisticRegression(max_iter=1000),
         "svm": CalibratedSVM(),
         "forest": RandomForestClassifier(random_state=seed),
-        "extra_trees": ExtraTreesClassifier(random_state=seed),
     }
     return bases[name].set_params(**options)

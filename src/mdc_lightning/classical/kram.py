@@ -24,17 +24,12 @@ class KRAM(BinaryRelevance):
 
     def _fit(self, X: np.ndarray, codes: np.ndarray) -> None:
         self.codes_ = codes
-        self.search_ = NearestNeighbors(n_neighbors=min(self.n_neighbors, len(X) - 1), algorithm="brute").fit(
-            X
-        )
+        self.search_ = NearestNeighbors(n_neighbors=min(self.n_neighbors, len(X) - 1), algorithm="brute").fit(X)
         super()._fit(self._with_counts(X, self.search_.kneighbors(return_distance=False)), codes)
 
     def _augment(self, X: np.ndarray) -> np.ndarray:
         return self._with_counts(X, self.search_.kneighbors(X, return_distance=False))
 
     def _with_counts(self, X: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-        counts = [
-            self._one_hot(codes, j)[neighbours].sum(1, dtype=np.float32)
-            for j, codes in enumerate(self.codes_.T)
-        ]
+        counts = [self._one_hot(codes, j)[neighbours].sum(1, dtype=np.float32) for j, codes in enumerate(self.codes_.T)]
         return np.hstack([X, *counts])

@@ -104,6 +104,11 @@ class TableDataModule(LightningDataModule):
         """The label columns where the user names none; ``others`` have no other job."""
         raise NotImplementedError
 
+    def known_classes(self) -> dict[str, list[str]]:
+        """By dimension, the classes that the model has even if no training row does."""
+        labels = self.earlier["labels"] if self.earlier else {"names": [], "classes": []}
+        return dict(zip(labels["names"], labels["classes"], strict=True))
+
     def links(self) -> list[np.ndarray]:
         """Codes whose rows stay on one side of a drawn split."""
         if self.group is None:
@@ -138,9 +143,7 @@ class TableDataModule(LightningDataModule):
     @cached_property
     def earlier(self) -> Spec | None:
         """The spec whose preprocessing applies, if it is not this table's own."""
-        return self.adopted or (
-            read_checkpoint(self.init_from)["hyper_parameters"]["spec"] if self.init_from else None
-        )
+        return self.adopted or (read_checkpoint(self.init_from)["hyper_parameters"]["spec"] if self.init_from else None)
 
     @property
     def key_columns(self) -> list[str]:
@@ -150,9 +153,7 @@ class TableDataModule(LightningDataModule):
     @property
     def free_columns(self) -> list[str]:
         """All but the key, split and group columns."""
-        taken = [
-            find_column(self.table.columns, name) for name in ("split", self.group, *self.key_columns) if name
-        ]
+        taken = [find_column(self.table.columns, name) for name in ("split", self.group, *self.key_columns) if name]
         return [name for name in self.table if name not in taken]
 
     @cached_property
@@ -166,9 +167,7 @@ class TableDataModule(LightningDataModule):
 
     @cached_property
     def merged(self) -> dict[str, list[str]]:
-        return (
-            self.adopted["merged"] if self.adopted else rare_classes(self.written_cells, self.min_class_rows)
-        )
+        return self.adopted["merged"] if self.adopted else rare_classes(self.written_cells, self.min_class_rows)
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -184,9 +183,7 @@ class TableDataModule(LightningDataModule):
         given, groups = self.given_split(), link_rows(len(codes), self.links())
         split = Splitter(codes, groups, self.seed).split(given, self.val_share, self.test_share)
         if shared := np.isin(groups[split == TEST], groups[split == TRAIN]).sum():
-            note(
-                f"{self.source}: its own split gives {shared} test rows a photo or group that training has too."
-            )
+            note(f"{self.source}: its own split gives {shared} test rows a photo or group that training has too.")
         return split
 
     def rows(self, split: str) -> np.ndarray:
@@ -208,9 +205,7 @@ class TableDataModule(LightningDataModule):
             return self.adopted
         train = self.rows("train")
         check(len(train), f"{self.source} has no training rows. Write 'train' in its split column.")
-        labels = LabelSpace.fit(
-            self.cells.iloc[train], LabelSpace(**self.earlier["labels"]) if self.earlier else None
-        )
+        labels = LabelSpace.fit(self.cells.iloc[train], self.known_classes())
         target = labels.encode(self.cells)
         for j, name in enumerate(labels.names):
             self._note_unseen(name, (target[:, j] == labels.num_classes[j]) & (self.split != UNUSED))
@@ -218,8 +213,7 @@ class TableDataModule(LightningDataModule):
         return {
             "labels": labels.to_dict(),
             "val_counts": [
-                np.bincount(y, minlength=k + 2)[1:-1].tolist()
-                for y, k in zip(val, labels.num_classes, strict=True)
+                np.bincount(y, minlength=k + 2)[1:-1].tolist() for y, k in zip(val, labels.num_classes, strict=True)
             ],
             "merged": self.merged,
             "inputs": self.describe_inputs() | {"missing": self.markers},
@@ -236,9 +230,7 @@ class TableDataModule(LightningDataModule):
     def _note_unseen(self, name: str, unseen: np.ndarray) -> None:
         if unseen.any():
             classes = listed(self.cells[name][unseen].unique())
-            note(
-                f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}."
-            )
+            note(f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}.")
 
     def held_out(self, split: str) -> np.ndarray:
         """The rows to score a trained model on: all of them, if the table is new to it and has no split."""
@@ -254,9 +246,7 @@ class TableDataModule(LightningDataModule):
                 "rows. Give the same data settings (seed, fractions, group), as in the config.yaml beside the model.",
             )
             if drawn:
-                note(
-                    f"{self.source} has no split and is not the model's training table, so all its rows are scored."
-                )
+                note(f"{self.source} has no split and is not the model's training table, so all its rows are scored.")
                 rows = self.usable_rows
             for j, name in enumerate(labels.names):
                 scored = np.isin(np.arange(len(self.target)), rows)
@@ -287,9 +277,7 @@ class TableDataModule(LightningDataModule):
         def epoch() -> int:
             return self.trainer.current_epoch if self.trainer else 0
 
-        return self._shared(
-            ShuffledBatches(self.inputs, self.target, self.rows("train"), self.batch_size, epoch=epoch)
-        )
+        return self._shared(ShuffledBatches(self.inputs, self.target, self.rows("train"), self.batch_size, epoch=epoch))
 
     def val_dataloader(self) -> Batches | list[Batches]:
         rows = self.held_out("val")

@@ -74,7 +74,5 @@ class ShuffledBatches(Batches):
         rng = np.random.default_rng([int(os.environ.get("PL_GLOBAL_SEED", 0)), self.epoch()])
         count = len(self) * self.world
         order = np.resize(rng.permutation(self.rows), max(len(self.rows), 2 * count))
-        for rows in (
-            torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]
-        ):
+        for rows in torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]:
             yield self._fetch(rows)

@@ -21,13 +21,13 @@ class Described:
 
     Attributes:
         labels: The label columns, where the file names them.
-        categorical: Columns declared as categories, though their values may look like numbers.
+        categorical: The columns that are declared as categories, with their values.
         folds: The test rows of each official fold.
     """
 
     table: pd.DataFrame
     labels: list[str] = field(default_factory=list)
-    categorical: list[str] = field(default_factory=list)
+    categorical: dict[str, list[str]] = field(default_factory=dict)
     folds: list[np.ndarray] = field(default_factory=list)
 
 
@@ -51,17 +51,10 @@ def _read_mat(path: Path) -> Described:
     try:
         content = loadmat(path)
         features, target = content["data"]["norm"].item(), content["target"]
-        folds = [
-            fold["test"].item().ravel().astype(int) - 1
-            for fold in content.get("idx_folds", np.empty(0)).ravel()
-        ]
+        folds = [fold["test"].item().ravel().astype(int) - 1 for fold in content.get("idx_folds", np.empty(0)).ravel()]
     except Exception as error:  # scipy raises many kinds for a file that is not what it should be.
-        raise InputError(
-            f"{path} must be a MATLAB file (version 7 or older) with data.norm and target."
-        ) from error
-    check(
-        len(features) == len(target), f"{path}: data.norm has {len(features)} rows and target {len(target)}."
-    )
+        raise InputError(f"{path} must be a MATLAB file (version 7 or older) with data.norm and target.") from error
+    check(len(features) == len(target), f"{path}: data.norm has {len(features)} rows and target {len(target)}.")
     columns = {f"x{i}": values for i, values in enumerate(features.T, 1)}
     labels = {f"y{j}": values for j, values in enumerate(target.T, 1)}
     return Described(as_text(pd.DataFrame(columns | labels)), list(labels), folds=folds)
@@ -78,19 +71,16 @@ def _read_arff(path: Path, encoding: str | None) -> Described:
     try:
         text = path.read_text(encoding or "utf-8-sig")
     except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{path} is not {encoding or 'UTF-8'} text. Name its encoding in --data.encoding."
-        ) from error
-    relation, zeros, nominal, rows = "", dict[str, str](), [], {}
+        raise InputError(f"{path} is not {encoding or 'UTF-8'} text. Name its encoding in --data.encoding.") from error
+    relation, zeros, nominal, rows = "", dict[str, str](), {}, {}
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if match := re.match(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", line, re.IGNORECASE):
             name, kind = _unquote(match[1]), match[2]
             check(name not in zeros, f"{path}, row {number}: the attribute {name!r} is declared twice.")
+            if kind.startswith("{"):
+                nominal[name] = [_unquote(cell) for cell in _CELL.findall(kind[1 : kind.rfind("}")])]
             # What a sparse row leaves out is a nominal attribute's first value, which need not be "0".
-            zeros[name] = (
-                _unquote(_CELL.findall(kind[1 : kind.rfind("}")])[0]) if kind.startswith("{") else "0"
-            )
-            nominal += [name] * kind.startswith("{")
+            zeros[name] = (nominal.get(name) or ["0"])[0]
         elif line.lower().startswith("@relation"):
             relation = line
         elif line and line[0] not in "%@":

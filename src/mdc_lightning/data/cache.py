@@ -82,9 +82,7 @@ def cached_photos(paths: Sequence[str], size: int, max_bytes: float) -> Photos:
                 np.savez(scratch, digests=digests, rows=list(errors), reasons=list(errors.values()))
         with np.load(index) as saved:
             errors = dict(zip(saved["rows"].tolist(), saved["reasons"].tolist(), strict=True))
-            mapped = (
-                np.memmap(pixels, np.uint8, "r", shape=shape).view(np.ndarray) if pixels.exists() else None
-            )
+            mapped = np.memmap(pixels, np.uint8, "r", shape=shape).view(np.ndarray) if pixels.exists() else None
             return Photos(paths, size, saved["digests"], errors, mapped)
 
 
@@ -96,7 +94,7 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
 
 
 def _decode(paths: Sequence[str], size: int, file: BinaryIO | None) -> tuple[np.ndarray, dict[int, str]]:
-    digests, errors = np.empty(len(paths), dtype=np.uint64), {}
+    digests, errors = np.empty(len(paths), dtype=np.uint64), dict[int, str]()
     step = min(512, max(32, _CHUNK_BYTES // (3 * size * size)))
     with tqdm(total=len(paths), desc="Decoding", unit="photo", leave=False, delay=0.5) as bar:
         for start in range(0, len(paths), step):

@@ -61,9 +61,7 @@ def label_cells(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
 def rare_classes(cells: pd.DataFrame, least: int) -> dict[str, list[str]]:
     """By dimension, the classes with fewer than ``least`` rows."""
     tallies = {name: column[column != ""].value_counts() for name, column in cells.items()}
-    return {
-        name: sorted(tally.index[tally < least]) for name, tally in tallies.items() if (tally < least).any()
-    }
+    return {name: sorted(tally.index[tally < least]) for name, tally in tallies.items() if (tally < least).any()}
 
 
 def merge_classes(cells: pd.DataFrame, merged: dict[str, list[str]]) -> pd.DataFrame:

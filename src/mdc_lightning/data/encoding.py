@@ -50,9 +50,7 @@ def fit_encoding(
             seen = values[train][np.isfinite(values[train])]
             mean, std = (seen.mean(), seen.std()) if len(seen) else (0.0, 0.0)
             std = std if std > 1e-12 * abs(mean) else 1.0
-            encoding.append(
-                {"name": name, "mean": float(mean), "std": float(std), "gaps": len(seen) < len(train)}
-            )
+            encoding.append({"name": name, "mean": float(mean), "std": float(std), "gaps": len(seen) < len(train)})
         else:
             tally = column.iloc[train].str.normalize("NFC").value_counts().sort_index()
             commonest = tally.drop("", errors="ignore").nlargest(MAX_CATEGORIES)

@@ -61,6 +61,11 @@ class FeatureTableDataModule(TableDataModule):
         )
         return names
 
+    def known_classes(self) -> dict[str, list[str]]:
+        declared = self.described.categorical.items()
+        kept = {name: [c for c in own if c not in self.merged.get(name, [])] for name, own in declared}
+        return kept | super().known_classes()
+
     def _refuse_images(self, names: list[str]) -> None:
         for name in names:
             check(
@@ -80,9 +85,7 @@ class FeatureTableDataModule(TableDataModule):
         else:
             names = self.features or [name for name in self.free_columns if name not in self.cells]
             self._refuse_images([] if self.features else names)
-        names = [
-            name if name in self.table else need_column(self.table.columns, name, self.path) for name in names
-        ]
+        names = [name if name in self.table else need_column(self.table.columns, name, self.path) for name in names]
         both = [name for name in names if name in self.cells]
         check(not both, f"{self.path}: {listed(both)} cannot be both a feature and a label.")
         return self.table[names]
@@ -98,9 +101,7 @@ class FeatureTableDataModule(TableDataModule):
         if self.earlier:
             return self.earlier["inputs"]["columns"]
         declared = [need_column(cells.columns, name, self.path) for name in self.categorical]
-        return fit_encoding(
-            cells, self.rows("train"), self.mark, {*declared, *self.described.categorical}, self.path
-        )
+        return fit_encoding(cells, self.rows("train"), self.mark, {*declared, *self.described.categorical}, self.path)
 
     @cached_property
     def inputs(self) -> np.ndarray:

@@ -102,19 +102,13 @@ class ImageDataModule(TableDataModule):
         """The positions of the rows that are skipped."""
         errors = self.photos.errors
         if errors and (not self.skip_unreadable or len(errors) == len(self.table)):
-            lines = [
-                f"  row {self.names.index[i]}: {self.names.iloc[i]!r}: {errors[i]}" for i in list(errors)[:8]
-            ]
+            lines = [f"  row {self.names.index[i]}: {self.names.iloc[i]!r}: {errors[i]}" for i in list(errors)[:8]]
             raise InputError(
-                "\n".join(
-                    [f"{self.source}: {len(errors):,} of {len(self.table):,} photos cannot be read.", *lines]
-                )
+                "\n".join([f"{self.source}: {len(errors):,} of {len(self.table):,} photos cannot be read.", *lines])
                 + f"\nPaths start from {self.root.absolute()}. Mend them, or set --data.skip_unreadable true."
             )
         if errors:
-            note(
-                f"{self.source}: skipping {len(errors):,} of {len(self.table):,} rows, whose photos cannot be read."
-            )
+            note(f"{self.source}: skipping {len(errors):,} of {len(self.table):,} rows, whose photos cannot be read.")
         return list(errors)
 
     @cached_property

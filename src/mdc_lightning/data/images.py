@@ -100,18 +100,14 @@ def find_images(folder: Path) -> Iterator[Path]:
         real = Path(parent).resolve()
         folders[:] = [] if real in seen else sorted(f for f in folders if not f.startswith((".", "__MACOSX")))
         if real not in seen:
-            yield from (
-                Path(parent, f) for f in sorted(files) if f.lower().endswith(SUFFIXES) and f[0] != "."
-            )
+            yield from (Path(parent, f) for f in sorted(files) if f.lower().endswith(SUFFIXES) and f[0] != ".")
         seen.add(real)
 
 
 def pattern_columns(pattern: str) -> list[str]:
     """The columns that a pattern such as ``images/{id}.jpg`` names."""
     if not (names := _PLACEHOLDER.findall(pattern)):
-        raise InputError(
-            f"image_pattern {pattern!r} must name a column in braces, as in 'images/{{id}}.jpg'."
-        )
+        raise InputError(f"image_pattern {pattern!r} must name a column in braces, as in 'images/{{id}}.jpg'.")
     return names
 
 

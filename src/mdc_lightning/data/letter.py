@@ -74,13 +74,10 @@ class LetterDataModule(ImageDataModule):
             styles = rng.permutation(len(_STYLES))
             if self.balanced:
                 images += [
-                    (a, b, c, style, split)
-                    for style, split in zip(styles, ("val", "test", "test"), strict=False)
+                    (a, b, c, style, split) for style, split in zip(styles, ("val", "test", "test"), strict=False)
                 ]
                 styles = styles[3:]
-            images += [
-                (a, b, c, style, "train" if self.balanced else "") for style in np.resize(styles, count)
-            ]
+            images += [(a, b, c, style, "train" if self.balanced else "") for style in np.resize(styles, count)]
         plan = pd.DataFrame(images, columns=["letter", "colour", "background", "style", "split"])
         spare = plan[plan.split == "train"].sample(frac=1 - _TRAIN_SHARE, random_state=rng)
         return plan.drop(spare.index).reset_index(drop=True)
@@ -126,7 +123,5 @@ def _draw_glyphs(letters: int, size: int) -> np.ndarray:
             left, top, right, bottom = font.getbbox(letter)
             corner = (_CANVAS - left - right) // 2, (_CANVAS - top - bottom) // 2
             ImageDraw.Draw(canvas).text(corner, letter, 255, font)
-            glyphs[style, position, ..., 0] = (
-                np.asarray(canvas.resize((size, size), Image.Resampling.BICUBIC)) / 255
-            )
+            glyphs[style, position, ..., 0] = np.asarray(canvas.resize((size, size), Image.Resampling.BICUBIC)) / 255
     return glyphs

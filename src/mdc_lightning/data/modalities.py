@@ -48,13 +48,9 @@ class Modalities:
             )
             ends = enumerate(zip(accumulate(widths), widths, strict=True), 1)
             groups = {f"m{number}": features[end - width : end] for number, (end, width) in ends}
-        groups = {
-            name: [need_column(features, c, "The feature table") for c in own] for name, own in groups.items()
-        }
+        groups = {name: [need_column(features, c, "The feature table") for c in own] for name, own in groups.items()}
         uses = Counter(column for own in groups.values() for column in own)
-        wrong = [name for name in features if uses[name] != 1] + [
-            name for name, own in groups.items() if not own
-        ]
+        wrong = [name for name in features if uses[name] != 1] + [name for name, own in groups.items() if not own]
         check(not wrong, f"Each feature must be in one modality, and none be empty. See {listed(wrong)}.")
         if isinstance(costs, dict):
             check(

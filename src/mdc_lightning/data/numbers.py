@@ -53,7 +53,5 @@ def decimal_mark(table: pd.DataFrame, source: object) -> Decimal:
         if len(doubtful) and as_point.mean() < 0.5:
             either = f"{source}, row {doubtful.index[0]}: {doubtful.iloc[0]!r} in column {name!r}"
     if either:
-        raise InputError(
-            f"{either} could have a decimal or a thousands comma. Set --data.decimal to ',' or '.'."
-        )
+        raise InputError(f"{either} could have a decimal or a thousands comma. Set --data.decimal to ',' or '.'.")
     return "."

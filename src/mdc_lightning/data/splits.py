@@ -43,9 +43,7 @@ def link_rows(rows: int, keys: list[np.ndarray]) -> np.ndarray:
         starts.append(coded)
         ends.append(coded[first][inverse])
     edges = np.concatenate(starts), np.concatenate(ends)
-    return connected_components(
-        coo_array((np.ones(len(edges[0])), edges), shape=(rows, rows)), directed=False
-    )[1]
+    return connected_components(coo_array((np.ones(len(edges[0])), edges), shape=(rows, rows)), directed=False)[1]
 
 
 @dataclass

@@ -76,9 +76,7 @@ class Reader:
             first = list(islice(found, 1))
             check(first, f"There are no photos under {path}.")
             return self._photos(chain(first, found))
-        single = (
-            named or isinstance(inputs, Image.Image) or (isinstance(inputs, np.ndarray) and inputs.ndim < 4)
-        )
+        single = named or isinstance(inputs, Image.Image) or (isinstance(inputs, np.ndarray) and inputs.ndim < 4)
         return self._photos([inputs] if single else inputs)
 
     def blank(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -137,18 +135,12 @@ class Reader:
         while some := list(islice(numbered, self._piece_rows)):
             names = [str(photo if isinstance(photo, str | Path) else number) for number, photo in some]
             # A file name need not be valid text, but a table's cell must.
-            yield self._decode(
-                [n.encode(errors="backslashreplace").decode() for n in names], [p for _, p in some]
-            )
+            yield self._decode([n.encode(errors="backslashreplace").decode() for n in names], [p for _, p in some])
 
     def _photo_table(self, inputs: Any, source: object, root: Path) -> Iterator[Piece]:
-        for chunk in (
-            [as_text(inputs)] if isinstance(inputs, pd.DataFrame) else read_chunks(inputs, self.encoding)
-        ):
+        for chunk in [as_text(inputs)] if isinstance(inputs, pd.DataFrame) else read_chunks(inputs, self.encoding):
             own = self.spec["pattern"]
-            usual = (
-                own if all(find_column(chunk.columns, name) for name in pattern_columns(own)) else "{image}"
-            )
+            usual = own if all(find_column(chunk.columns, name) for name in pattern_columns(own)) else "{image}"
             pattern = self.image_pattern or (f"{{{self.image_column}}}" if self.image_column else usual)
             for start in range(0, len(chunk), self._piece_rows):
                 table = chunk.iloc[start : start + self._piece_rows]

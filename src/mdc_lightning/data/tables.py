@@ -67,9 +67,7 @@ def as_text(table: pd.DataFrame | pa.RecordBatch, first_row: int = 1) -> pd.Data
         try:
             text = pc.cast(pa.array(column, from_pandas=True), pa.string())
         except pa.ArrowException:
-            return pd.Series(
-                [_spell(None if cell is pd.NA else cell) for cell in column.tolist()], dtype="str"
-            )
+            return pd.Series([_spell(None if cell is pd.NA else cell) for cell in column.tolist()], dtype="str")
         cells = pd.Series(text, dtype="str").fillna("").str.strip()
         kind = pa.array(column[:1]).type
         if pa.types.is_floating(kind):
@@ -151,16 +149,12 @@ def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
                 if not header:
                     header = list(record)
                     yield 0, header
-                check(
-                    set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks."
-                )
+                check(set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks.")
                 yield number, [_spell(record.get(name)) for name in header]
 
 
 def _delimited(path: Path, encoding: str) -> Iterator[Line]:
-    with path.open(
-        encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, newline=""
-    ) as file:
+    with path.open(encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, newline="") as file:
         sample = list(islice(file, _SAMPLE_ROWS))
         if any("\0" in line for line in sample):
             raise UnicodeError
@@ -250,18 +244,14 @@ def _frame(path: Path, header: list[str], chunk: list[Line]) -> pd.DataFrame:
             cells[:] = (cells + [""] * width)[:width]
     index = pd.Index([number for number, _ in chunk])
     columns = {}
-    for position, (name, values) in enumerate(
-        zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)
-    ):
+    for position, (name, values) in enumerate(zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)):
         column = pd.Series(pa.array(values, pa.string()), dtype="str").set_axis(index).str.strip()
         if name:
             escaped = column.str.startswith("'").any()
             columns[name] = column.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else column
         # pandas and R write their row numbers first, with no name.
         elif position or not column.str.fullmatch(r"\d*").all():
-            check(
-                (column == "").all(), f"{path}: column {position + 1} has values but no name in the header."
-            )
+            check((column == "").all(), f"{path}: column {position + 1} has values but no name in the header.")
     frame = pd.DataFrame(columns)
     header_again = frame.iloc[:, 0] == frame.columns[0]
     header_again[header_again] = (frame[header_again] == frame.columns).all(axis=1)

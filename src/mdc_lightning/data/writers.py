@@ -18,9 +18,7 @@ _NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
 def write_table(chunks: Iterable[pd.DataFrame], path: str | Path) -> None:
     """Write CSV, TSV, Parquet or JSON Lines. The file appears only when it is whole."""
     suffix = Path(path).suffix.lower()
-    check(
-        suffix in (".csv", ".tsv", ".parquet", ".jsonl"), f"{path}: end it in .csv, .tsv, .parquet or .jsonl."
-    )
+    check(suffix in (".csv", ".tsv", ".parquet", ".jsonl"), f"{path}: end it in .csv, .tsv, .parquet or .jsonl.")
     with atomic(path) as scratch:
         if suffix == ".parquet":
             _write_parquet(chunks, scratch)
@@ -53,9 +51,7 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     tables = (pa.Table.from_pandas(chunk, preserve_index=False) for chunk in chunks)
     first = next(tables)
     # Only a column of vectors can have no type yet: when no photo of the first piece could be read.
-    schema = pa.schema(
-        f.with_type(pa.list_(pa.float32())) if f.type == pa.null() else f for f in first.schema
-    )
+    schema = pa.schema(f.with_type(pa.list_(pa.float32())) if f.type == pa.null() else f for f in first.schema)
     with pq.ParquetWriter(path, schema) as writer:
         writer.write_table(first.cast(schema))
         for table in tables:

@@ -29,7 +29,8 @@ class DecisionRule(nn.Module):
     def __init__(self, labels: LabelSpace) -> None:
         super().__init__()
         self.num_classes = labels.num_classes
-        counts = [torch.tensor(row).clamp(min=1) for row in labels.counts]
+        # A class with no training row gets no lean toward it: nothing has been learned that could justify one.
+        counts = [torch.tensor([n or max(row) for n in row]) for row in labels.counts]
         self.register_buffer("log_prior", torch.cat([(n / n.sum()).log() for n in counts]))
         self.register_buffer("strength", torch.zeros(len(counts)))
         self.register_buffer("calibration", torch.tensor([[1.0, 0.0]] * len(counts)))
@@ -50,9 +51,7 @@ class DecisionRule(nn.Module):
         priors = self.log_prior.split(self.num_classes)
         scale, shift = self.calibration.unbind(1)
         answers = torch.stack([z.argmax(1) for z in self.ranking(logits)], dim=1)
-        return Predictions(
-            answers, [scale[j] * z.float() + shift[j] * priors[j] for j, z in enumerate(logits)]
-        )
+        return Predictions(answers, [scale[j] * z.float() + shift[j] * priors[j] for j, z in enumerate(logits)])
 
     def fit(self, logits: Sequence[Tensor], target: Tensor, favour: Favour) -> None:
         """Fit on validation rows' raw logits and ``(rows, dimensions)`` targets."""

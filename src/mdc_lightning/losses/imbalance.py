@@ -53,13 +53,9 @@ class ImbalanceLoss(nn.Module):
     margin: Tensor
     weight: Tensor
 
-    def __init__(
-        self, counts: Sequence[int], kind: Imbalance = "none", strength: float | None = None
-    ) -> None:
+    def __init__(self, counts: Sequence[int], kind: Imbalance = "none", strength: float | None = None) -> None:
         super().__init__()
-        check(
-            kind in _USUAL_STRENGTH, f"There is no imbalance loss {kind!r}. {choices(kind, _USUAL_STRENGTH)}"
-        )
+        check(kind in _USUAL_STRENGTH, f"There is no imbalance loss {kind!r}. {choices(kind, _USUAL_STRENGTH)}")
         strength = _USUAL_STRENGTH[kind] if strength is None else strength
         check(strength >= 0, f"strength is {strength}; it cannot be negative.")
         beta = strength if kind == "class_balanced" else _USUAL_STRENGTH["class_balanced"]
@@ -83,9 +79,7 @@ class ImbalanceLoss(nn.Module):
         elif self.kind in ("balanced_softmax", "logit_adjustment"):
             logits = logits + self.shift
         elif self.kind == "ldam":
-            logits = logits - self.margin * (
-                target[:, None] == torch.arange(len(self.margin), device=target.device)
-            )
+            logits = logits - self.margin * (target[:, None] == torch.arange(len(self.margin), device=target.device))
         weighted = self.kind == "class_balanced" or (self.kind == "ldam" and progress >= _DEFERRED_UNTIL)
         return masked_cross_entropy(logits, target, self.weight if weighted else None)
 

@@ -6,9 +6,7 @@ from torch import Tensor
 _FAR = 1e12
 
 
-def best_modality(
-    distances: Tensor, read: Tensor, same: Tensor, other: Tensor, neighbours: int = 3
-) -> Tensor:
+def best_modality(distances: Tensor, read: Tensor, same: Tensor, other: Tensor, neighbours: int = 3) -> Tensor:
     """Rate each modality by how well it would set a row apart from the other classes.
 
     Args:

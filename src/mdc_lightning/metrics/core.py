@@ -15,9 +15,7 @@ def answers_of(logits: Sequence[Tensor], target: Tensor) -> Tensor:
     """The largest logit's class in each dimension."""
     if target.ndim != 2 or [len(z) for z in logits] != [len(target)] * target.shape[1]:
         shapes = [tuple(z.shape) for z in logits]
-        raise ValueError(
-            f"Need one (rows, classes) tensor per target column: {shapes}, {tuple(target.shape)}"
-        )
+        raise ValueError(f"Need one (rows, classes) tensor per target column: {shapes}, {tuple(target.shape)}")
     return torch.stack([z.argmax(1) for z in logits], dim=1)
 
 

@@ -71,13 +71,10 @@ def summarise(predictions: Predictions, target: Tensor, labels: LabelSpace) -> d
         positive = [classes.index("1") if "1" in classes else len(classes) for classes in labels.classes]
         hits, predicted, support = counts[:, range(len(positive)), positive].double().sum(1)
         overall["micro_f1"] = 2 * hits / (predicted + support)
-    overall |= {
-        name: cost.double().mean() for name, cost in predictions.extras.items() if name.endswith("_cost")
-    }
+    overall |= {name: cost.double().mean() for name, cost in predictions.extras.items() if name.endswith("_cost")}
     columns = {"accuracy": core.accuracy(counts, per_dimension=True)} | columns
     dimensions = {
-        name: {key: values[j].item() for key, values in columns.items()}
-        for j, name in enumerate(labels.names)
+        name: {key: values[j].item() for key, values in columns.items()} for j, name in enumerate(labels.names)
     }
     return {key: value.item() for key, value in overall.items()} | {
         "rows": int(rows),

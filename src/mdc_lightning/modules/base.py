@@ -76,9 +76,7 @@ class MDCModule(LightningModule):
     def predict_all(self, batches: Iterable[Batch]) -> Predictions:
         """Predict in this process alone, with no Trainer."""
         self.eval()
-        return Predictions.cat(
-            [self.predict(batch.inputs.to(self.device)).rows(slice(None)) for batch in batches]
-        )
+        return Predictions.cat([self.predict(batch.inputs.to(self.device)).rows(slice(None)) for batch in batches])
 
     def fit_decisions(self) -> None:
         """Fit what is chosen on validation rows. It runs on rank 0 at the end of training."""
@@ -113,9 +111,7 @@ class MDCModule(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         # Augmentation and dropout then depend on the epoch alone, so a resumed fit equals an unbroken one.
-        torch.manual_seed(
-            hash((int(os.environ.get("PL_GLOBAL_SEED", 0)), self.current_epoch, self.global_rank))
-        )
+        torch.manual_seed(hash((int(os.environ.get("PL_GLOBAL_SEED", 0)), self.current_epoch, self.global_rank)))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
         if self.by_gradient:
@@ -218,9 +214,9 @@ class MDCModule(LightningModule):
         self._has_weights = True
 
     @classmethod
-    def load_from_checkpoint(
+    def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: str | Path, map_location: Any = "cpu", **settings: Any
-    ) -> Self:  # type: ignore[override]
+    ) -> Self:
         """Rebuild a model from its checkpoint alone: no data, no network, and no code from the file."""
         checkpoint = read_checkpoint(checkpoint_path)
         kind = stored_class(checkpoint)
@@ -236,13 +232,9 @@ class MDCModule(LightningModule):
         """Refuse to learn from a model that could leak test rows, or mislabel classes."""
         mine, theirs = self.spec, other.spec
         reasons = {
-            "other dimensions or classes": any(
-                mine["labels"][k] != theirs["labels"][k] for k in ("names", "classes")
-            ),
-            f"inputs of shape {theirs['inputs']['shape']}": mine["inputs"]["shape"]
-            != theirs["inputs"]["shape"],
-            "other rows or another split": (mine["train_id"], mine["labels"])
-            != (theirs["train_id"], theirs["labels"]),
+            "other dimensions or classes": any(mine["labels"][k] != theirs["labels"][k] for k in ("names", "classes")),
+            f"inputs of shape {theirs['inputs']['shape']}": mine["inputs"]["shape"] != theirs["inputs"]["shape"],
+            "other rows or another split": (mine["train_id"], mine["labels"]) != (theirs["train_id"], theirs["labels"]),
         }
         for reason, differs in reasons.items():
             check(not differs, f"{role} was trained on {reason}. Train it with this fit's data settings.")
@@ -254,7 +246,7 @@ def public_path(kind: type) -> str:
     return f"{'.'.join(kind.__module__.split('.')[:2]) if ours else kind.__module__}.{kind.__qualname__}"
 
 
-def subclasses(kind: type) -> Iterator[Any]:
+def subclasses(kind: type[Any]) -> Iterator[Any]:
     """All the subclasses that have been imported."""
     for child in kind.__subclasses__():
         yield child
@@ -264,6 +256,10 @@ def subclasses(kind: type) -> Iterator[Any]:
 def stored_class(checkpoint: dict[str, Any]) -> type[MDCModule]:
     """A checkpoint's class, from those already imported: a path in a file never causes an import."""
     path = checkpoint["mdc"]["class"]
+    check(
+        not any(name.startswith("_") for name in checkpoint["hyper_parameters"]),
+        "The checkpoint's settings name code to run, so it was not loaded.",
+    )
     known = {public_path(kind): kind for kind in subclasses(MDCModule)}
     check(
         path in known,

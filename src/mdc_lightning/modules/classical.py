@@ -34,7 +34,7 @@ class ClassicalBaseline(MDCModule):
         self,
         spec: dict[str, Any],
         method: Literal["br", "ecc", "kram", "lefa"] = "br",
-        base: Literal["logistic", "svm", "forest", "extra_trees"] = "logistic",
+        base: Literal["logistic", "svm", "forest"] = "logistic",
         options: dict[str, int | float] | None = None,
         base_options: dict[str, bool | int | float | str | None] | None = None,
         features_from: str | None = None,
@@ -72,9 +72,7 @@ class ClassicalBaseline(MDCModule):
         features = np.concatenate([self._features(batch.inputs) for batch in self.data.batches(rows)])
         try:
             base = create_base(settings["base"], settings["base_options"] or {}, seed)
-            self.estimator = estimators[settings["method"]].set_params(
-                estimator=base, **settings["options"] or {}
-            )
+            self.estimator = estimators[settings["method"]].set_params(estimator=base, **settings["options"] or {})
             self.estimator.fit(features, self.data.target[rows].numpy())
         except ValueError as error:
             raise InputError(f"Cannot fit {settings['method']} on {settings['base']}: {error}") from error
@@ -93,9 +91,7 @@ class ClassicalBaseline(MDCModule):
     def forward(self, inputs: Tensor) -> list[Tensor]:
         logits = []
         probabilities = self.estimator.predict_proba(self._features(inputs))
-        for size, classes, known in zip(
-            self.labels.num_classes, self.estimator.classes_, probabilities, strict=True
-        ):
+        for size, classes, known in zip(self.labels.num_classes, self.estimator.classes_, probabilities, strict=True):
             full = np.zeros((len(inputs), size), dtype=np.float32)
             full[:, classes] = known
             logits.append(torch.from_numpy(full + _FLOOR / size).log().to(self.device))

@@ -66,9 +66,7 @@ class MultiHead(MDCModule):
         strengths = self._per_dimension("strength", strength, None)
         self.criteria = nn.ModuleList(map(ImbalanceLoss, self.labels.counts, kinds, strengths))
         shape, cosine = tuple(spec["inputs"]["shape"]), [kind == "ldam" for kind in kinds]
-        self.network = Classifier(
-            self.backbone, shape, self.labels.num_classes, self.projects, cosine, dropout
-        )
+        self.network = Classifier(self.backbone, shape, self.labels.num_classes, self.projects, cosine, dropout)
         self._steps = 1.0
 
     def _per_dimension(self, name: str, value: Any, default: Any) -> list[Any]:
@@ -120,9 +118,7 @@ class MultiHead(MDCModule):
         if settings["compile"]:
             self.network.compile()  # In place, so that the state dict keeps its keys.
         self._steps = max(1, self.trainer.estimated_stepping_batches)
-        optimizer = create_optimizer(
-            settings["optimizer"], self.network, settings["lr"], settings["weight_decay"]
-        )
+        optimizer = create_optimizer(settings["optimizer"], self.network, settings["lr"], settings["weight_decay"])
         return one_cycle(optimizer, self._steps)
 
 
@@ -153,7 +149,5 @@ class DimensionTeacher(MultiHead):
 
     def choose_dimensions(self, labels: LabelSpace) -> list[int]:
         wanted = self.hparams["dimension"]
-        by_position = (
-            str(wanted) not in labels.names and str(wanted).isdigit() and int(wanted) < len(labels.names)
-        )
+        by_position = str(wanted) not in labels.names and str(wanted).isdigit() and int(wanted) < len(labels.names)
         return [int(wanted) if by_position else labels.position(str(wanted))]

@@ -70,9 +70,7 @@ class MultimodalChain(MDCModule):
     def limits(self, budget: float | None, confidence: float | None) -> tuple[float, float]:
         """Check a budget and a confidence threshold; None takes the model's own."""
         budget = next(x for x in (budget, self.hparams["budget"], np.inf) if x is not None)
-        confidence = next(
-            x for x in (confidence, self.hparams["confidence"], float(self.threshold)) if x is not None
-        )
+        confidence = next(x for x in (confidence, self.hparams["confidence"], float(self.threshold)) if x is not None)
         cheapest = min(self.modalities.costs)
         check(
             budget >= cheapest,
@@ -95,9 +93,7 @@ class MultimodalChain(MDCModule):
         predictions.extras = {"read": purchases.bought, "mean_cost": mean_cost, "paid_cost": paid}
         return predictions
 
-    def predict(
-        self, inputs: Tensor, budget: float | None = None, confidence: float | None = None
-    ) -> Predictions:
+    def predict(self, inputs: Tensor, budget: float | None = None, confidence: float | None = None) -> Predictions:
         members = self.modalities.members
         return self.acquire(len(inputs), lambda m, rows: inputs[rows][:, members[m]], budget, confidence)
 
@@ -107,9 +103,7 @@ class MultimodalChain(MDCModule):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if isinstance(self.network, PayOnce):
             return self.network.losses(batch.inputs, batch.target, self.hparams["noise"])
-        return self.network.losses(
-            References(*batch), self._references, self.hparams["penalty"], self.hparams["noise"]
-        )
+        return self.network.losses(References(*batch), self._references, self.hparams["penalty"], self.hparams["noise"])
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()

@@ -46,15 +46,11 @@ class Muon(torch.optim.AdamW):
         weight.mul_(1 - rate * decay).sub_(orthogonalise(direction.flatten(1)).view(weight.shape), alpha=rate)
 
 
-def create_optimizer(
-    name: OptimizerName, network: nn.Module, lr: float, weight_decay: float
-) -> torch.optim.Optimizer:
+def create_optimizer(name: OptimizerName, network: nn.Module, lr: float, weight_decay: float) -> torch.optim.Optimizer:
     """Build an optimiser for a :class:`~mdc_lightning.networks.classifier.Classifier`."""
     weights = list(network.parameters())
     if name == "sgd":
-        return torch.optim.SGD(
-            weights, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True
-        )
+        return torch.optim.SGD(weights, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True)
     if name == "adamw":
         return torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=True)
     # Orthogonalising costs the square of a layer's outputs, which for the widest outweighs the whole step.
@@ -74,7 +70,5 @@ def one_cycle(optimizer: torch.optim.Optimizer, steps: float) -> OptimizerLRSche
     def factor(step: int) -> float:
         return max(0.0, min(1.0, (step + 1) / (_WARM_UP * steps), (steps - step) / ((1 - _WARM_UP) * steps)))
 
-    scheduler = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, factor if 0 < steps < torch.inf else lambda _: 1.0
-    )
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor if 0 < steps < torch.inf else lambda _: 1.0)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

@@ -99,6 +99,4 @@ class FusionStudent(MultiEmbedding):
             softness = [self.hparams["temperature"]] * len(lessons)
             gaps = list(map(classifier_distillation, outputs.logits, lessons, softness))
         weight = self.hparams[f"{self.phase}_weight"]
-        return super().terms(outputs, batch) | {
-            f"{self.phase}_distillation": weight * torch.stack(gaps).sum()
-        }
+        return super().terms(outputs, batch) | {f"{self.phase}_distillation": weight * torch.stack(gaps).sum()}

@@ -13,7 +13,7 @@ _WIDTH = 256
 def _block(inputs: int, outputs: int, pool: bool = True, **conv: Any) -> list[nn.Module]:
     # Pooling comes before BatchNorm, which then has a quarter of the pixels to go through.
     layers: list[nn.Module] = [
-        nn.Conv2d(inputs, outputs, bias=False, **({"kernel_size": 3, "padding": 1} | conv))
+        nn.Conv2d(inputs, outputs, bias=False, **dict[str, Any](kernel_size=3, padding=1) | conv)
     ]
     return [*layers, *[nn.MaxPool2d(2)] * pool, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
@@ -29,7 +29,7 @@ def _dense(inputs: int, dropout: float) -> list[nn.Module]:
 
 def small_net(size: int, dropout: float) -> nn.Module:
     """Four convolutions, ending in a 4×4 map that is flattened rather than averaged: position often matters."""
-    stem = {"stride": 1, "padding": 2} if size <= 32 else {"stride": 2}
+    stem: dict[str, Any] = {"stride": 1, "padding": 2} if size <= 32 else {"stride": 2}
     return nn.Sequential(
         *_block(3, 24, kernel_size=4, **stem),
         *_block(24, 64),
@@ -46,9 +46,7 @@ def mlp(features: int, dropout: float) -> nn.Module:
     return nn.Sequential(*_dense(features, 0.0), *_dense(_WIDTH, dropout))
 
 
-def create_backbone(
-    name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False
-) -> nn.Module:
+def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False) -> nn.Module:
     """Build a backbone for inputs of ``shape``: ``(size, size, 3)`` or ``(features,)``."""
     if "+" in name:
         return Branches(_branch(part, shape, dropout, pretrained) for part in name.split("+"))
@@ -68,10 +66,8 @@ def create_backbone(
         raise InputError(f"timm has no backbone {name!r}. {choices(name, ['small', *timm.list_models()])}")
     try:
         config = timm.get_pretrained_cfg(name)
-        sized = {"img_size": shape[0]} if config and config.fixed_input_size else {}
-        return timm.create_model(
-            name, pretrained=pretrained, num_classes=0, drop_rate=dropout or None, **sized
-        )
+        sized: dict[str, Any] = {"img_size": shape[0]} if config and config.fixed_input_size else {}
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, drop_rate=dropout or None, **sized)
     except (OSError, RuntimeError, AssertionError) as error:
         raise InputError(
             f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}"

@@ -101,9 +101,7 @@ class PeepholeChain(nn.Module):
 
     def _with_labels(self, features: Tensor, target: Tensor) -> Tensor:
         """``(links, rows, width + classes)``, from targets in chain order: each link sees only earlier labels."""
-        one_hot = [
-            y[:, None] == torch.arange(k, device=y.device) for y, k in zip(target.T, self.sizes, strict=True)
-        ]
+        one_hot = [y[:, None] == torch.arange(k, device=y.device) for y, k in zip(target.T, self.sizes, strict=True)]
         labels = torch.cat(one_hot, dim=1) & self.earlier
         return torch.cat([features.expand(len(labels), -1, -1), labels.to(features.dtype)], dim=2)
 
@@ -130,9 +128,7 @@ class PeepholeChain(nn.Module):
             spent.append((state.read[0] * self.costs).sum(1))
         return Reading([logits[j] for j in range(len(logits))], torch.stack(spent).mean(0))
 
-    def losses(
-        self, batch: References, references: References, penalty: float, noise: float
-    ) -> dict[str, Tensor]:
+    def losses(self, batch: References, references: References, penalty: float, noise: float) -> dict[str, Tensor]:
         """Train all links at once, on true earlier labels.
 
         The label loss covers every step, so that the thresholds can be raised later. The hinge covers the rows
@@ -155,9 +151,7 @@ class PeepholeChain(nn.Module):
             explore = torch.rand_like(state.scores[..., :1]) < _EXPLORATION
             chosen = pick(torch.where(explore, torch.rand_like(state.scores), state.scores), allowed)
             state = self._step(state, step, x, chosen, everything)
-            each = cross_entropy(
-                state.logits.transpose(1, 2), target.T, ignore_index=MISSING, reduction="none"
-            )
+            each = cross_entropy(state.logits.transpose(1, 2), target.T, ignore_index=MISSING, reduction="none")
             label_loss = label_loss + (each * chosen.any(2)).sum()
             unsure = unsure & (state.logits.softmax(2).amax(2) <= _SURE)
         ridge = self.label_head.square().sum() + self.modality_head.square().sum()
@@ -168,9 +162,7 @@ class PeepholeChain(nn.Module):
             "ridge": penalty * ridge,
         }
 
-    def _neighbourhood(
-        self, x: Tensor, batch: References, references: References
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _neighbourhood(self, x: Tensor, batch: References, references: References) -> tuple[Tensor, Tensor, Tensor]:
         """``(links, rows, modalities, references)`` squared distances, and who shares each row's class."""
         known = self._with_labels(references.inputs, references.target[:, self.order])
         *blocks, labels = self.members.bool()

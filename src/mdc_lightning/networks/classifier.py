@@ -61,17 +61,12 @@ class Classifier(nn.Module):
         try:
             self.width = width = probe(self.backbone, example).shape[1]
         except RuntimeError as error:
-            raise InputError(
-                f"Backbone {backbone!r} cannot take {shape[0]} pixels. Raise image_size."
-            ) from error
+            raise InputError(f"Backbone {backbone!r} cannot take {shape[0]} pixels. Raise image_size.") from error
         shortcut_small_maps(self.backbone, example)
-        self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.projections = nn.ModuleList(
-            _projection(width) if project else nn.Identity() for _ in num_classes
-        )
+        self.backbone.to(memory_format=torch.channels_last)
+        self.projections = nn.ModuleList(_projection(width) if project else nn.Identity() for _ in num_classes)
         self.heads = nn.ModuleList(
-            (CosineHead if cosine and cosine[j] else nn.Linear)(width, classes)
-            for j, classes in enumerate(num_classes)
+            (CosineHead if cosine and cosine[j] else nn.Linear)(width, classes) for j, classes in enumerate(num_classes)
         )
 
     def example(self) -> Tensor:

@@ -56,9 +56,7 @@ class PayOnce(nn.Module):
             least = torch.stack([p.amax(1) for p in beliefs.split(self.sizes, dim=1)]).amin(0)
             going &= (least.double() <= confidence)[:, None] | ~purchases.bought.any(1, keepdim=True)
             gains = self.guide(torch.cat([view, beliefs], dim=1)).clamp(min=1e-6)
-            chosen = pick(
-                gains / self.costs.clamp(min=1e-9), affordable(purchases.bought, self.costs, budget) & going
-            )
+            chosen = pick(gains / self.costs.clamp(min=1e-9), affordable(purchases.bought, self.costs, budget) & going)
             if not chosen.any():
                 return Reading(list(logits.split(self.sizes, dim=1)), (purchases.bought * self.costs).sum(1))
             purchases.buy(chosen)
@@ -73,9 +71,7 @@ class PayOnce(nn.Module):
         logits = self.classifier(self._view(features + noise * torch.randn_like(features), seen))
         label_loss = map(masked_cross_entropy, logits.split(self.sizes, dim=1), target.T)
         view = self._view(features, before)
-        old, new = self._log_beliefs(
-            probe(self.classifier, torch.cat([view, self._view(features, after)]))
-        ).chunk(2)
+        old, new = self._log_beliefs(probe(self.classifier, torch.cat([view, self._view(features, after)]))).chunk(2)
         gain = (new.exp() * (new - old)).sum(1)
         expected = (self.guide(torch.cat([view, old.exp()], dim=1)) * (rank == count)).sum(1)
         return {"label": torch.stack(list(label_loss)).sum(), "guide": (expected - gain).square().mean()}

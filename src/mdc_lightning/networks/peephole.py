@@ -23,9 +23,7 @@ class PeepholeCell(nn.Module):
         self.from_new_cell = uniform(links, hidden, hidden, fan_in=hidden)
         self.bias = nn.Parameter(torch.zeros(links, 1, 4 * hidden))
 
-    def forward(
-        self, x: Tensor, h: Tensor, cell: Tensor, links: slice = slice(None)
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, h: Tensor, cell: Tensor, links: slice = slice(None)) -> tuple[Tensor, Tensor]:
         """Step from ``(links, rows, inputs)`` and two ``(links, rows, hidden)`` states to the next two."""
         gates = self.bias[links].baddbmm(x, self.from_input[links]).baddbmm(h, self.from_hidden[links])
         keep, candidate, output = gates.split([2 * h.shape[2], h.shape[2], h.shape[2]], dim=2)

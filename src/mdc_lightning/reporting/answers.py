@@ -47,9 +47,7 @@ def answer_table(
             if thresholds and rank == 1:
                 columns[f"{name}_review"] = pd.array(chance.numpy() < thresholds[j], dtype="boolean")
         if probabilities:
-            columns |= {
-                f"{name}={label}": column for label, column in zip(classes, chances.numpy().T, strict=True)
-            }
+            columns |= {f"{name}={label}": column for label, column in zip(classes, chances.numpy().T, strict=True)}
         if embeddings:
             columns[f"{name}_embedding"] = pd.Series(list(embeddings[j].numpy()), dtype=object)
     return pd.DataFrame(columns)
@@ -69,8 +67,4 @@ def metrics_text(results: dict[str, dict[str, Any]]) -> str:
         | {"rows": figures["rows"]}
         for split, figures in results.items()
     }
-    return (
-        pd.DataFrame.from_dict(lines, orient="index").to_string()
-        if lines
-        else "No rows were held out to score."
-    )
+    return pd.DataFrame.from_dict(lines, orient="index").to_string() if lines else "No rows were held out to score."

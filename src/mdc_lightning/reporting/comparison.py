@@ -12,9 +12,7 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 
 def aggregate(runs: pd.DataFrame) -> pd.DataFrame:
     """From a row per method and run to a row per method, with ``<figure>_mean`` and ``<figure>_std``."""
-    table = runs.groupby("method", sort=False)[[key for key in TITLES | _SIZES if key in runs]].agg(
-        ["mean", "std"]
-    )
+    table = runs.groupby("method", sort=False)[[key for key in TITLES | _SIZES if key in runs]].agg(["mean", "std"])
     return table.set_axis([f"{key}_{statistic}" for key, statistic in table.columns], axis=1).reset_index()
 
 
@@ -34,9 +32,7 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
 
 def markdown(table: pd.DataFrame) -> str:
     header, *rows = ([re.sub(r"([\\|<*`\[])", r"\\\1", cell) for cell in row] for row in _cells(table))
-    return "".join(
-        f"| {' | '.join(row)} |\n" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows)
-    )
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows))
 
 
 def latex(table: pd.DataFrame) -> str:

@@ -48,14 +48,10 @@ def class_bars(names: Sequence[str], counts: Sequence[int], recall: Sequence[flo
     """A bar per class for its rows, commonest first, and beside it one for its recall."""
     order = np.argsort(-np.array(counts), kind="stable")
     rows = [(names[k], counts[k], recall[k] if recall else math.nan) for k in order[:_MOST_BARS]]
-    return _draw(
-        "bars", rows=rows, most=max(*counts, 1), with_recall=bool(recall), more=len(names) - len(rows)
-    )
+    return _draw("bars", rows=rows, most=max(*counts, 1), with_recall=bool(recall), more=len(names) - len(rows))
 
 
-def _heatmap(
-    cells: pd.DataFrame, down: Sequence[str], across: Sequence[str], titles: tuple[str, str]
-) -> Markup:
+def _heatmap(cells: pd.DataFrame, down: Sequence[str], across: Sequence[str], titles: tuple[str, str]) -> Markup:
     """``cells`` has a name down, a name across, a count, and a shade from 0 to 1."""
     rows, columns = ({name: k for k, name in enumerate(names)} for names in (down, across))
     marks = [(rows[a], columns[b], a, b, n, shade) for a, b, n, shade in cells.itertuples(index=False)]
@@ -77,14 +73,10 @@ def shift_map(target: np.ndarray, labels: LabelSpace, i: int, j: int) -> Markup:
     """The rows in each pair of classes of two dimensions, each sorted from common to rare, on a log scale."""
     both = target[:, [i, j]]
     both = both[((both >= 0) & (both < [labels.num_classes[i], labels.num_classes[j]])).all(1)]
-    names = {
-        key: np.array(labels.classes[d])[column] for key, d, column in zip("ab", (i, j), both.T, strict=True)
-    }
+    names = {key: np.array(labels.classes[d])[column] for key, d, column in zip("ab", (i, j), both.T, strict=True)}
     cells = pd.DataFrame(names).value_counts().reset_index()
     cells["shade"] = np.log1p(cells["count"]) / np.log1p(cells["count"].max())
-    return _heatmap(
-        cells, _by_frequency(labels, i), _by_frequency(labels, j), (labels.names[i], labels.names[j])
-    )
+    return _heatmap(cells, _by_frequency(labels, i), _by_frequency(labels, j), (labels.names[i], labels.names[j]))
 
 
 def line_chart(series: Mapping[str, Sequence[tuple[float, float]]], x_title: str, y_title: str) -> Markup:
@@ -96,21 +88,13 @@ def line_chart(series: Mapping[str, Sequence[tuple[float, float]]], x_title: str
     ticks = [MaxNLocator(5).tick_values(axis.min(), max(axis.max(), axis.min() + 1)) for axis in every.T]
 
     def place(point: tuple[float, float]) -> tuple[float, ...]:
-        return tuple(
-            (value - axis[0]) / (axis[-1] - axis[0]) for value, axis in zip(point, ticks, strict=True)
-        )
+        return tuple((value - axis[0]) / (axis[-1] - axis[0]) for value, axis in zip(point, ticks, strict=True))
 
-    lines = [
-        (name, colour, list(map(place, series[name]))) for name, colour in zip(series, _PALETTE, strict=False)
-    ]
-    return _draw(
-        "chart", lines=lines, ticks=[[f"{t:g}" for t in axis] for axis in ticks], titles=(x_title, y_title)
-    )
+    lines = [(name, colour, list(map(place, series[name]))) for name, colour in zip(series, _PALETTE, strict=False)]
+    return _draw("chart", lines=lines, ticks=[[f"{t:g}" for t in axis] for axis in ticks], titles=(x_title, y_title))
 
 
-def tsne_map(
-    embeddings: np.ndarray, target: np.ndarray, labels: LabelSpace, j: int, most: int = 1500
-) -> Markup:
+def tsne_map(embeddings: np.ndarray, target: np.ndarray, labels: LabelSpace, j: int, most: int = 1500) -> Markup:
     """A t-SNE map of ``(rows, width)`` embeddings, with dimension ``j``'s commonest classes in colour."""
     from sklearn.manifold import TSNE
 
@@ -121,8 +105,5 @@ def tsne_map(
     points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9)
     legend = dict(zip(_by_frequency(labels, j), _PALETTE, strict=False))
     colours = {k: legend[name] for k, name in enumerate(labels.classes[j]) if name in legend}
-    dots = [
-        (x, y, colours.get(k, _OTHER_COLOUR))
-        for (x, y), k in zip(points.tolist(), target[rows, j], strict=True)
-    ]
+    dots = [(x, y, colours.get(k, _OTHER_COLOUR)) for (x, y), k in zip(points.tolist(), target[rows, j], strict=True)]
     return _draw("scatter", dots=dots, legend=legend)

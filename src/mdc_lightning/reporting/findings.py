@@ -18,9 +18,7 @@ _RESAMPLED_CELLS = 10_000
 def class_table(predictions: Predictions, target: Tensor, labels: LabelSpace, j: int) -> pd.DataFrame:
     """One dimension's classes, commonest first, with their training and scored rows, precision and recall."""
     size = labels.num_classes[j]
-    hits, predicted, support = core.class_counts(predictions.answers[:, [j]], target[:, [j]], [size])[
-        :, 0, :size
-    ]
+    hits, predicted, support = core.class_counts(predictions.answers[:, [j]], target[:, [j]], [size])[:, 0, :size]
     columns = {
         "train_rows": labels.counts[j],
         "rows": support,
@@ -42,19 +40,12 @@ def confusions(predictions: Predictions, target: Tensor, labels: LabelSpace, j: 
     return pd.DataFrame(pairs).value_counts().rename("rows").reset_index()
 
 
-def disagreements(
-    predictions: Predictions, target: Tensor, labels: LabelSpace, most: int = 24
-) -> pd.DataFrame:
+def disagreements(predictions: Predictions, target: Tensor, labels: LabelSpace, most: int = 24) -> pd.DataFrame:
     """The wrong answers that the model is surest of, shared among the dimensions."""
     wrong = ((predictions.answers != target) & (target >= 0)).nonzero()
     table = pd.DataFrame(wrong.numpy(), columns=["position", "j"])
     table["confidence"] = predictions.confidence[wrong.unbind(1)].numpy()
-    table = (
-        table.sort_values("confidence", ascending=False)
-        .groupby("j")
-        .head(-(-most // len(labels.names)))
-        .head(most)
-    )
+    table = table.sort_values("confidence", ascending=False).groupby("j").head(-(-most // len(labels.names))).head(most)
     cells = list(zip(table["position"], table["j"], strict=True))
     names = {
         "dimension": [labels.names[j] for _, j in cells],
@@ -72,9 +63,7 @@ def intervals(predictions: Predictions, target: Tensor, labels: LabelSpace) -> d
     rows = len(target)
     drawn = min(rows, max(1000, _RESAMPLED_CELLS // target.shape[1]))
     picks = torch.randint(rows, (_RESAMPLES, drawn), generator=torch.Generator().manual_seed(0))
-    samples = pd.DataFrame(summarise(predictions.rows(pick), target[pick], labels) for pick in picks)[
-        list(HEADLINE)
-    ]
+    samples = pd.DataFrame(summarise(predictions.rows(pick), target[pick], labels) for pick in picks)[list(HEADLINE)]
     # Centred on the estimate: a resample loses rare classes, which shifts the macro averages.
     spread = (samples.quantile([0.025, 0.975]) - samples.median()) * (drawn / rows) ** 0.5
     estimate = summarise(predictions, target, labels)

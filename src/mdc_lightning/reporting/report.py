@@ -65,9 +65,7 @@ class Report:
         scored = predictions, self.target, self.labels
         dimensions = [self._dimension(predictions, j) for j in range(len(self.labels.names))]
         classes = pd.concat(dimension["mistaken"] for dimension in dimensions)
-        weakest = classes.assign(few=classes["rows"] < 3).sort_values(
-            ["few", "recall", "rows"], ascending=[1, 1, 0]
-        )
+        weakest = classes.assign(few=classes["rows"] < 3).sort_values(["few", "recall", "rows"], ascending=[1, 1, 0])
         worst = findings.disagreements(*scored).to_dict("records")
         curves = {dimension["name"]: dimension["curve"] for dimension in dimensions}
         return {
@@ -75,9 +73,7 @@ class Report:
             "titles": TITLES,
             "metrics": summarise(*scored),
             "intervals": findings.intervals(*scored),
-            "baseline": summarise(
-                findings.commonest_class(self.labels, len(self.target)), self.target, self.labels
-            ),
+            "baseline": summarise(findings.commonest_class(self.labels, len(self.target)), self.target, self.labels),
             "others": self.others,
             "cost_chart": self.costs and self._cost_chart(),
             "dimensions": dimensions,
@@ -85,8 +81,7 @@ class Report:
             "review_chart": figures.line_chart(curves, "answers kept, %", "of those, right, %"),
             "weakest": weakest.head(10).to_dict("records"),
             "disagreements": [
-                row | {"key": self.keys[row["position"]], "picture": self._picture(row["position"])}
-                for row in worst
+                row | {"key": self.keys[row["position"]], "picture": self._picture(row["position"])} for row in worst
             ],
         }
 
@@ -100,35 +95,26 @@ class Report:
         )
         thresholds = [review_threshold(self.curves[j], wanted) for wanted in _ACCURACIES]
         keeps = [confidence >= (np.inf if threshold is None else threshold) for threshold in thresholds]
-        mistakes = cells[cells["actual"] != cells["predicted"]].drop_duplicates("actual")[
-            ["actual", "predicted"]
-        ]
+        mistakes = cells[cells["actual"] != cells["predicted"]].drop_duplicates("actual")[["actual", "predicted"]]
         name, drawn = self.labels.names[j], bool(self.embeddings) and len(self.target) > 3
         return {
             "name": name,
             "classes": len(classes),
             "calibration": findings.calibration_error(confidence, right),
-            "review": [
-                (float(kept.sum()) / max(1, len(kept)), float(right[kept].float().mean())) for kept in keeps
-            ],
+            "review": [(float(kept.sum()) / max(1, len(kept)), float(right[kept].float().mean())) for kept in keeps],
             "curve": [
-                (100 * n / len(right), 100 * k / n)
-                for _, n, k in review_curve(confidence, right)[4:].tolist()
-                if n
+                (100 * n / len(right), 100 * k / n) for _, n, k in review_curve(confidence, right)[4:].tolist() if n
             ],
             "mistaken": classes.merge(mistakes, left_on="class", right_on="actual").assign(dimension=name),
             "bars": figures.class_bars(*(classes[key].tolist() for key in ("class", "train_rows", "recall"))),
             "confusion": figures.confusion_matrix(cells, self.labels, j),
-            "tsne": drawn
-            and figures.tsne_map(self.embeddings[j].numpy(), self.target.numpy(), self.labels, j),
+            "tsne": drawn and figures.tsne_map(self.embeddings[j].numpy(), self.target.numpy(), self.labels, j),
         }
 
     def _cost_chart(self) -> str:
         key = "micro_f1" if "micro_f1" in self.costs[0] else "mean_macro_f1"
         models = {"This model": self.costs} | {name: [own] for name, own in self.others.items()}
-        series = {
-            name: [(own["paid_cost"], 100 * own[key]) for own in points] for name, points in models.items()
-        }
+        series = {name: [(own["paid_cost"], 100 * own[key]) for own in points] for name, points in models.items()}
         return figures.line_chart(series, "paid cost per row", TITLES[key])
 
     def _picture(self, position: int) -> str | None:

@@ -79,9 +79,7 @@ class MDCCLI(LightningCLI):
         parser.add_lightning_class_args(TableDataModule, "data", subclass_mode=True)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--out", type=str | None, help="The folder to write; the same command resumes it."
-        )
+        parser.add_argument("--out", type=str | None, help="The folder to write; the same command resumes it.")
         parser.add_argument("--schedule", type=Schedule, default=Schedule())
         parser.add_argument("--wandb", type=Tracking, default=Tracking())
         parser.link_arguments("data", "model.init_args.spec", compute_fn=self._spec, apply_on="instantiate")
@@ -137,9 +135,7 @@ class MDCCLI(LightningCLI):
     def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
         config = yaml.safe_load(self._parser(self.subcommand).dump(self.options, skip_none=False))
         # Without these, the saved config repeats the fit in a fresh folder.
-        config = {
-            key: value for key, value in config.items() if key not in ("out", "ckpt_path", "weights_only")
-        }
+        config = {key: value for key, value in config.items() if key not in ("out", "ckpt_path", "weights_only")}
         tracking = self._get(self.config_init, "wandb")
         with quiet_libraries():
             fit_stage(self.trainer, self.model, self.datamodule, self.folder, config, tracking, ckpt_path)

@@ -48,9 +48,7 @@ def _enter(folder: Path, config: dict[str, Any], identity: str, lock: FileLock) 
     ours = (folder / RECORD).exists()
     try:
         empty = not folder.exists() or all(f.name.startswith((_LOCK, PARTIAL)) for f in folder.iterdir())
-        check(
-            ours or empty, f"{folder} holds other files, and is never overwritten. Give a new or empty --out."
-        )
+        check(ours or empty, f"{folder} holds other files, and is never overwritten. Give a new or empty --out.")
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout as error:
@@ -76,11 +74,7 @@ def _difference(old: Any, new: Any, name: str = "") -> str | None:
         return next(filter(None, (_difference(old.get(k), new.get(k), f"{name}.{k}") for k in keys)), None)
     if old == new:
         return None
-    return (
-        f"{name[1:]} differs"
-        if dict in (type(old), type(new))
-        else f"{name[1:]} was {old!r}, and is now {new!r}"
-    )
+    return f"{name[1:]} differs" if dict in (type(old), type(new)) else f"{name[1:]} was {old!r}, and is now {new!r}"
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -35,9 +35,7 @@ class Pipeline:
 
     def variant(self, name: str, seed: int | None = None, **data: Any) -> Self:
         """The same stages in a subfolder, with another seed or other data settings."""
-        recipe = replace(
-            self.recipe, seed=self.recipe.seed if seed is None else seed, data=self.recipe.data | data
-        )
+        recipe = replace(self.recipe, seed=self.recipe.seed if seed is None else seed, data=self.recipe.data | data)
         return type(self)(recipe, create_data(recipe.data) if data else self.data, self.folder / name)
 
     def checkpoint(self, name: str) -> Path:

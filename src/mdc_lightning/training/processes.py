@@ -37,7 +37,7 @@ def join(trainer: Mapping[str, Any]) -> None:
         not any(word in str(strategy) for word in ("spawn", "fork", "notebook")),
         f"trainer.strategy is {strategy!r}; the command line needs 'ddp' or 'auto'.",
     )
-    hardware = {"devices": 1} | {
+    hardware: dict[str, Any] = {"devices": 1} | {
         k: trainer[k] for k in ("accelerator", "devices", "num_nodes") if k in trainer
     }
     try:

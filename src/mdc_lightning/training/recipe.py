@@ -71,9 +71,7 @@ class Recipe:
 def read_recipe(name: str | Path) -> Settings:
     """A shipped recipe by name, or a file."""
     shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
-    check(
-        name in shipped or is_yaml(name), f"There is no recipe {str(name)!r}. {choices(str(name), shipped)}"
-    )
+    check(name in shipped or is_yaml(name), f"There is no recipe {str(name)!r}. {choices(str(name), shipped)}")
     return read_yaml(shipped.get(str(name), name))
 
 
@@ -92,9 +90,7 @@ def user_overrides(
 ) -> Settings:
     """Gather a command's dotted settings, and the options that are short for some of them."""
     short = {"data.labels": labels, "model.modalities": modalities, "seed": seed, "data.seed": seed}
-    return nested(
-        plain({key: value for key, value in short.items() if value is not None} | dict(settings or {}))
-    )
+    return nested(plain({key: value for key, value in short.items() if value is not None} | dict(settings or {})))
 
 
 def resolve(source: str | Path, recipe: Settings, overrides: Settings) -> tuple[Recipe, TableDataModule]:
@@ -105,24 +101,18 @@ def resolve(source: str | Path, recipe: Settings, overrides: Settings) -> tuple[
     own = data_settings(source, overrides.get("data", {}))
     photos = issubclass(find_class(own["class_path"], TableDataModule), ImageDataModule)
     on_gpu = photos and torch.cuda.is_available() and overrides.get("trainer", {}).get("accelerator") != "cpu"
-    recipe = merged(
-        recipe, recipe.get("images" if photos else "features"), recipe.get("gpu") if on_gpu else None
-    )
+    recipe = merged(recipe, recipe.get("images" if photos else "features"), recipe.get("gpu") if on_gpu else None)
     for key in recipe:
         check(
             key in (*known, "images", "features", "gpu"),
             f"A recipe has no section {key!r}. {choices(key, known)}",
         )
     check(recipe.get("stages"), f"This recipe has no stages for {'photos' if photos else 'feature tables'}.")
-    settings = merged(
-        recipe, {key: value for key, value in overrides.items() if key not in (*_SHARED, "stages")}
-    )
+    settings = merged(recipe, {key: value for key, value in overrides.items() if key not in (*_SHARED, "stages")})
     seed = int(settings.get("seed", 0))
     data = complete_data(merged(_without_source(recipe.get("data", {}), own), own))
     for name in overrides.get("stages", {}):
-        check(
-            name in recipe["stages"], f"The recipe has no stage {name!r}. {choices(name, recipe['stages'])}"
-        )
+        check(name in recipe["stages"], f"The recipe has no stage {name!r}. {choices(name, recipe['stages'])}")
     stages = {name: _stage(name, recipe, overrides) for name in recipe["stages"]}
     for key in overrides.get("model", {}):
         takers = [stage for stage in stages.values() if key in stage["model"]]
@@ -135,11 +125,7 @@ def resolve(source: str | Path, recipe: Settings, overrides: Settings) -> tuple[
     module = create_data(data)
     stages, groups = _expand(stages, module.spec["labels"]["names"])
     methods = {
-        title: [
-            stage
-            for name in ([names] if isinstance(names, str) else names)
-            for stage in groups.get(name, [name])
-        ]
+        title: [stage for name in ([names] if isinstance(names, str) else names) for stage in groups.get(name, [name])]
         for title, names in settings.get("methods", {}).items()
     }
     resolved = Recipe(seed, data, stages, settings.get("choose") or [], methods, tune, wandb)
@@ -174,21 +160,17 @@ def _stage(name: str, recipe: Settings, overrides: Settings) -> Settings:
     return stage
 
 
-def _expand(
-    stages: dict[str, Settings], dimensions: list[str]
-) -> tuple[dict[str, Settings], dict[str, list[str]]]:
+def _expand(stages: dict[str, Settings], dimensions: list[str]) -> tuple[dict[str, Settings], dict[str, list[str]]]:
     """Turn each ``each_dimension`` stage into one per dimension, and say which stages each name now means."""
     words = [re.sub(r"[^\w-]+", "_", name)[:60] for name in dimensions]
     folded = [word.casefold() for word in words]
     words = [f"{word}-{j}" if folded.count(folded[j]) > 1 else word for j, word in enumerate(words)]
-    expanded, groups = {}, {}
+    expanded, groups = {}, dict[str, list[str]]()
     for name, stage in stages.items():
         if stage["model"].get("teachers"):
             given = stage["model"]["teachers"]
             stage["model"]["teachers"] = [
-                each
-                for one in given
-                for each in ([f"${n}" for n in groups[one[1:]]] if one[1:] in groups else [one])
+                each for one in given for each in ([f"${n}" for n in groups[one[1:]]] if one[1:] in groups else [one])
             ]
         if stage.pop("each_dimension", False):
             groups[name] = [f"{name}-{word}" for word in words]

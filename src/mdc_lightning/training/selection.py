@@ -45,15 +45,10 @@ def choose(pipeline: Pipeline) -> str:
     check(names, f"No stage under 'choose' takes {rows:,} rows.")
     if len(names) == 1 or rows < 4 * _CHOICE_FOLDS:
         return names[0]
-    judges = _judges(
-        pipeline, 1 if len(pipeline.data.rows("val")) >= _ENOUGH_VALIDATION_ROWS else _CHOICE_FOLDS
-    )
+    judges = _judges(pipeline, 1 if len(pipeline.data.rows("val")) >= _ENOUGH_VALIDATION_ROWS else _CHOICE_FOLDS)
     merits = {name: _merit(judges, name) for name in names}
     best = max(merits, key=merits.__getitem__)
-    note(
-        f"Chose {best}. Validation scores: "
-        + ", ".join(f"{name} {100 * x:.1f}" for name, x in merits.items())
-    )
+    note(f"Chose {best}. Validation scores: " + ", ".join(f"{name} {100 * x:.1f}" for name, x in merits.items()))
     return best
 
 
@@ -76,13 +71,11 @@ def _search(judges: list[Pipeline], name: str, trials: int) -> Settings:
     optuna = require("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     recipe = judges[0].recipe
-    stage, space = recipe.stages[name], {}
+    stage, space = recipe.stages[name], dict[str, list[Any]]()
     dimensions = [] if "dimension" in stage["model"] else judges[0].data.spec["labels"]["names"]
     for key, values in stage["search"].items():
         check(key in stage["model"], f"The stage {name!r} searches {key!r}, which its model does not have.")
-        space |= (
-            {f"{key}.{d}": values for d in dimensions} if key == "strength" and dimensions else {key: values}
-        )
+        space |= {f"{key}.{d}": values for d in dimensions} if key == "strength" and dimensions else {key: values}
 
     def settings(point: dict[str, Any]) -> Settings:
         parts = [(*key.split(".", 1), value) for key, value in point.items()]
@@ -97,7 +90,7 @@ def _search(judges: list[Pipeline], name: str, trials: int) -> Settings:
         finally:
             del recipe.stages[attempt]
 
-    points = math.prod(map(len, space.values()))
+    points = math.prod(len(values) for values in space.values())
     sampler = (
         optuna.samplers.GridSampler(space, seed=recipe.seed)
         if len(space) == 1 or points <= trials

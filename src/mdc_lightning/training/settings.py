@@ -46,9 +46,7 @@ def merged(*layers: Mapping[str, Any] | None) -> Settings:
         for key, value in (layer or {}).items():
             below = result.get(key)
             result[key] = (
-                merged(below if isinstance(below, dict) else None, value)
-                if isinstance(value, dict)
-                else value
+                merged(below if isinstance(below, dict) else None, value) if isinstance(value, dict) else value
             )
     return result
 

@@ -36,9 +36,7 @@ def data_settings(source: str | Path, given: Settings) -> Settings:
 def complete_data(settings: Settings) -> Settings:
     """Check the settings, add the defaults, and make paths absolute, so that a config works from any folder."""
     settings = completed(settings, TableDataModule, "data")
-    return settings | {
-        key: str(Path(settings[key]).expanduser().absolute()) for key in _PATHS if settings.get(key)
-    }
+    return settings | {key: str(Path(settings[key]).expanduser().absolute()) for key in _PATHS if settings.get(key)}
 
 
 def create_data(settings: Settings) -> TableDataModule:

@@ -48,7 +48,7 @@ def quiet_libraries() -> Iterator[None]:
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", "Checkpoint directory .* exists and is not empty")
         warnings.filterwarnings("ignore", ".*configure_optimizers` returned `None`")
-        warnings.filterwarnings("ignore", ".*LeafSpec")
+        warnings.filterwarnings("ignore", ".*LeafSpec|The dirpath has changed|Total length of `list`")
         for name in loggers:
             logging.getLogger(name).setLevel(logging.WARNING)
         try:
@@ -84,28 +84,20 @@ def trainer_settings(
         settings |= {"enable_checkpointing": False, "enable_progress_bar": False}
     else:
         if given["enable_checkpointing"] is not False:
-            every = {
+            every: dict[str, Any] = {
                 "every_n_epochs": pause,
                 "save_on_train_epoch_end": True,
                 "enable_version_counter": False,
             }
             callbacks.append(ModelCheckpoint(folder, Path(LAST).stem, **every))
-        if given["enable_progress_bar"] is not False and not any(
-            isinstance(c, ProgressBar) for c in callbacks
-        ):
+        if given["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(FitProgress(folder.name))
     if given["logger"] in (None, True):
         settings["logger"] = CSVLogger(folder, "logs")
-    if (
-        given["accelerator"] in ("auto", "gpu", "cuda")
-        and torch.cuda.is_available()
-        and isinstance(module, MultiHead)
-    ):
+    if given["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available() and isinstance(module, MultiHead):
         mixed = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
-        settings["benchmark"] = (
-            not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
-        )
+        settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
     return settings | {"callbacks": callbacks}
 
 
@@ -133,9 +125,7 @@ def fit_stage(
             trainer.loggers = [*trainer.loggers, WandbLogger(experiment=run, save_dir=folder)]
         try:
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if broken else ckpt_path)
-        except (
-            SIGTERMException
-        ) as stop:  # Lightning's has exit status 0, which a scheduler takes for success.
+        except SIGTERMException as stop:  # Lightning's has exit status 0, which a scheduler takes for success.
             raise SystemExit(143) from stop
         seconds = next(c.seconds for c in trainer.callbacks if isinstance(c, Stopwatch))  # type: ignore[attr-defined]
 

@@ -42,15 +42,13 @@ class Tracking:
         settings = wandb.setup().settings
         unattended = settings.mode == "online" and not _has_key(settings)
         if unattended:
-            note(
-                f"W&B has no API key, so it logs offline. Upload later with: wandb sync {folder}/wandb/offline-*"
-            )
+            note(f"W&B has no API key, so it logs offline. Upload later with: wandb sync {folder}/wandb/offline-*")
         return wandb.init(
             project=self.project,
             entity=self.entity,
             group=self.group,
             name=folder.name,
-            dir=folder,
+            dir=folder.absolute(),
             config=config,
             mode="offline" if unattended else None,
             reinit="create_new",
@@ -68,9 +66,7 @@ class Tracking:
                 key = f"val/{_safe(name)}"
                 run.log(
                     {
-                        f"{key}/classes": wandb.Table(
-                            dataframe=class_table(predictions, target, module.labels, j)
-                        ),
+                        f"{key}/classes": wandb.Table(dataframe=class_table(predictions, target, module.labels, j)),
                         f"{key}/confusion": wandb.plot_table(
                             "wandb/confusion_matrix/v1", cells, fields, {"title": name}
                         ),
@@ -81,11 +77,7 @@ class Tracking:
                 pixels = data.inputs[rows[worst["position"].to_numpy(np.int64)]]
                 captions = worst["dimension"] + ": " + worst["label"] + ", answered " + worst["answer"]
                 run.log(
-                    {
-                        "val/disagreements": [
-                            wandb.Image(p, caption=c) for p, c in zip(pixels, captions, strict=True)
-                        ]
-                    }
+                    {"val/disagreements": [wandb.Image(p, caption=c) for p, c in zip(pixels, captions, strict=True)]}
                 )
         parents = [name for name in map(_artifact_of, sources(module.hparams)) if name]
         for parent in [] if run.offline else parents:  # An offline run cannot look an artifact up.
@@ -95,26 +87,19 @@ class Tracking:
         artifact.add_file(str(checkpoint))
         run.log_artifact(artifact)
 
-    def log_results(
-        self, folder: Path, config: dict[str, Any], results: dict[str, Any] | pd.DataFrame
-    ) -> None:
+    def log_results(self, folder: Path, config: dict[str, Any], results: dict[str, Any] | pd.DataFrame) -> None:
         """Log a whole run's figures, or a comparison's table, as one more run of its group."""
         if self.project:
             with self.start(folder, config) as run:
                 table = isinstance(results, pd.DataFrame)
-                run.log(
-                    {"comparison": require("wandb", "wandb").Table(dataframe=results)} if table else results
-                )
+                run.log({"comparison": require("wandb", "wandb").Table(dataframe=results)} if table else results)
 
 
 def _has_key(settings: Any) -> bool:
     if settings.api_key or settings.identity_token_file:
         return True
     with suppress(OSError, netrc.NetrcParseError):
-        return (
-            netrc.netrc(os.environ.get("NETRC")).authenticators(urlparse(settings.base_url).netloc)
-            is not None
-        )
+        return netrc.netrc(os.environ.get("NETRC")).authenticators(urlparse(settings.base_url).netloc) is not None
     return False
 
 
@@ -125,9 +110,7 @@ def _safe(name: str) -> str:
 def unique_name(folder: Path) -> str:
     """Unique to the folder and its data, so that ``latest`` never means another run's stage."""
     folder = folder.resolve()
-    return (
-        f"{_safe(folder.name)}-{digest(repr((str(folder), read_record(folder)['data'])).encode()) >> 32:08x}"
-    )
+    return f"{_safe(folder.name)}-{digest(repr((str(folder), read_record(folder)['data'])).encode()) >> 32:08x}"
 
 
 def _artifact_of(source: str) -> str | None:

@@ -96,9 +96,7 @@ class Model:
             table = self._table(*self._predict(piece.inputs, wanted), wanted, thresholds)
             if piece.errors:
                 table = table.drop(list(piece.errors)).reindex(table.index)
-            table = (
-                self._fill(piece, table, reader) if wanted.fill else pd.concat([piece.keys, table], axis=1)
-            )
+            table = self._fill(piece, table, reader) if wanted.fill else pd.concat([piece.keys, table], axis=1)
             if piece.errors:
                 check("error" not in table, f"A photo cannot be read: {next(iter(piece.errors.values()))}.")
                 table["error"] = pd.Series(piece.errors, dtype="str")
@@ -121,9 +119,7 @@ class Model:
         if not isinstance(module, MultimodalChain):
             raise InputError(f"Only an MCC model reads modalities lazily; this is a {type(module).__name__}.")
         (wanted, reader), names = self._options(options), module.modalities.names
-        functions = dict(
-            extractors if isinstance(extractors, Mapping) else zip(names, extractors, strict=False)
-        )
+        functions = dict(extractors if isinstance(extractors, Mapping) else zip(names, extractors, strict=False))
         check(
             len(extractors) == len(names) and set(functions) == set(names),
             f"Give an extractor for each of {listed(names)}.",
@@ -145,9 +141,7 @@ class Model:
         return table.rename_axis("row").reset_index()
 
     def _options(self, options: dict[str, Any]) -> tuple[Options, Reader]:
-        own, reading = (
-            [field.name for field in fields(kind) if field.name != "spec"] for kind in (Options, Reader)
-        )
+        own, reading = ([field.name for field in fields(kind) if field.name != "spec"] for kind in (Options, Reader))
         for name in options:
             check(name in own + reading, f"There is no option {name!r}. {choices(name, own + reading)}")
         wanted, kind = Options(**{k: v for k, v in options.items() if k in own}), type(self.module).__name__
@@ -165,9 +159,7 @@ class Model:
             not limited or wanted.min_accuracy is None,
             "min_accuracy was validated at the model's own budget and confidence, so it cannot be used with others.",
         )
-        return wanted, Reader(
-            self.module.spec["inputs"], **{k: v for k, v in options.items() if k in reading}
-        )
+        return wanted, Reader(self.module.spec["inputs"], **{k: v for k, v in options.items() if k in reading})
 
     def _thresholds(self, min_accuracy: float | None) -> list[float] | None:
         if min_accuracy is None:
@@ -190,9 +182,7 @@ class Model:
                 outputs = self._network(batch)
                 predictions = self.module.rule(outputs.logits)
                 embeddings += (
-                    [[torch.nn.functional.normalize(e).cpu() for e in outputs.embeddings]]
-                    if wanted.embeddings
-                    else []
+                    [[torch.nn.functional.normalize(e).cpu() for e in outputs.embeddings]] if wanted.embeddings else []
                 )
             elif isinstance(self.module, MultimodalChain):
                 predictions = self.module.predict(batch, wanted.budget, wanted.confidence)
@@ -208,9 +198,7 @@ class Model:
         wanted: Options,
         thresholds: list[float] | None,
     ) -> pd.DataFrame:
-        table = answer_table(
-            predictions, self.labels, wanted.top_k, wanted.probabilities, thresholds, embeddings
-        )
+        table = answer_table(predictions, self.labels, wanted.top_k, wanted.probabilities, thresholds, embeddings)
         if isinstance(self.module, MultimodalChain):
             names = np.array(self.module.modalities.names)
             table["modalities"] = ["+".join(names[read]) for read in predictions.extras["read"].numpy()]
@@ -256,16 +244,12 @@ def classify(model: str | Path, inputs: str | Path, out: str | Path | None = Non
                 bar.update(len(table))
             spool.seek(0)
             for table in (pickle.load(spool) for _ in range(pieces)):
-                yield (
-                    table.assign(error=pd.Series(dtype="str")) if failures and "error" not in table else table
-                )
+                yield (table.assign(error=pd.Series(dtype="str")) if failures and "error" not in table else table)
 
     if out:
         write_table(tables(), out)
     else:
         write_csv(tables(), sys.stdout)
     if failures:
-        note(
-            f"{failures:,} photos could not be read; the column 'error' says why. All the others are labelled."
-        )
+        note(f"{failures:,} photos could not be read; the column 'error' says why. All the others are labelled.")
     return failures

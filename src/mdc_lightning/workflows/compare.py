@@ -69,9 +69,7 @@ def compare(
     with opened(resolved, module, Path(out)) as whole:
         records = []
         for fold in range(folds) if folds else [None]:
-            part = (
-                whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
-            )
+            part = whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
             part.recipe = replace(part.recipe, stages=merged(resolved.stages))
             tune(part, part.needed([name for names in chosen.values() for name in names]))
             for seed in seeds:

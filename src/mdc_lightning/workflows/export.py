@@ -88,13 +88,10 @@ def export(model: str | Path, out: str | Path) -> None:
         metadata |= {"image_size": inputs["shape"][0], "resize": RESIZE_RULE}
     else:
         columns = [
-            {key: column[key] for key in ("name", "categories") if key in column}
-            for column in inputs["columns"]
+            {key: column[key] for key in ("name", "categories") if key in column} for column in inputs["columns"]
         ]
         metadata |= {"columns": columns, "features": FEATURE_RULE}
-    program.model.metadata_props.update(
-        {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
-    )
+    program.model.metadata_props.update({key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this computer's files.
     with atomic(out) as scratch:

@@ -56,9 +56,7 @@ def inspect(
     ]
     lines += _section("Class names that differ only by case or spacing", alike)
     if isinstance(module, ImageDataModule):
-        unreadable = [
-            f"row {cells.index[i]}: {module.names.iloc[i]}: {why}" for i, why in module.photos.errors.items()
-        ]
+        unreadable = [f"row {cells.index[i]}: {module.names.iloc[i]}: {why}" for i, why in module.photos.errors.items()]
         lines += _section("Unreadable photos", unreadable)
         lines += _section("Identical photos with conflicting labels", list(_conflicts(module)))
     else:
@@ -92,7 +90,5 @@ def _conflicts(module: ImageDataModule) -> Iterator[str]:
     cells, names = cells[repeated], module.names.set_axis(module.digests)[repeated]
     differing = cells.mask(cells == "").groupby(level=0, sort=False).nunique() > 1
     for photo, row in differing[differing.any(axis=1)].iterrows():
-        clashes = [
-            f"{name} is {listed(filter(None, cells.loc[photo, name].unique()))}" for name in row.index[row]
-        ]
+        clashes = [f"{name} is {listed(filter(None, cells.loc[photo, name].unique()))}" for name in row.index[row]]
         yield f"{listed(names[photo], 4)}: {'; '.join(clashes)}"

@@ -89,9 +89,7 @@ def _start_from(stages: dict[str, Settings], checkpoint: Path) -> None:
 def _finish(pipeline: Pipeline, final: str, title: str, tsne: bool) -> dict[str, dict[str, Any]]:
     data, folder, model = pipeline.data, pipeline.folder, pipeline.load(final)
     target = data.target[:, model.columns]
-    predictions = {
-        s: model.predict_all(data.batches(rows)) for s in ("test", "val") if len(rows := data.rows(s))
-    }
+    predictions = {s: model.predict_all(data.batches(rows)) for s in ("test", "val") if len(rows := data.rows(s))}
     results = {s: summarise(own, target[data.rows(s)], model.labels) for s, own in predictions.items()}
     with atomic(folder / MODEL) as scratch:
         shutil.copyfile(pipeline.checkpoint(final), scratch)
@@ -111,9 +109,7 @@ def _finish(pipeline: Pipeline, final: str, title: str, tsne: bool) -> dict[str,
         photo=(lambda position: data.preview(rows[position])) if isinstance(data, ImageDataModule) else None,
     )
     if len(rows):
-        report.others = {
-            name: pipeline.evaluate(stages, rows) for name, stages in pipeline.recipe.methods.items()
-        }
+        report.others = {name: pipeline.evaluate(stages, rows) for name, stages in pipeline.recipe.methods.items()}
         _add_details(report, model, pipeline, rows, tsne)
     write_text(folder / "report.html", report.render())
     note(f"The model is {folder / MODEL}, and its report {folder / 'report.html'}.")
@@ -128,14 +124,11 @@ def _add_details(report: Report, model: MDCModule, pipeline: Pipeline, rows: np.
 
     if isinstance(model, MultimodalChain):
         for confidence in _COST_THRESHOLDS:
-            predictions = Predictions.cat(
-                [model.predict(x, confidence=confidence).rows(slice(None)) for x in inputs()]
-            )
+            predictions = Predictions.cat([model.predict(x, confidence=confidence).rows(slice(None)) for x in inputs()])
             report.costs.append(summarise(predictions, report.target, model.labels))
         everything = dict.fromkeys(("mean_cost", "paid_cost"), sum(model.modalities.costs))
         report.others = {name: everything | own for name, own in report.others.items()}
     if tsne and isinstance(model, MultiHead):
         report.embeddings = [
-            torch.cat(parts).cpu()
-            for parts in zip(*(model.network(x).embeddings for x in inputs()), strict=True)
+            torch.cat(parts).cpu() for parts in zip(*(model.network(x).embeddings for x in inputs()), strict=True)
         ]

@@ -64,9 +64,7 @@ def score(
 
     true = label_cells(data.table, {name: name for name in names})
     true = merge_classes(true, rare_classes(true, data.min_class_rows)).iloc[rows]
-    answers = label_cells(
-        predicted, {name: need_column(predicted.columns, name, predictions) for name in names}
-    )
+    answers = label_cells(predicted, {name: need_column(predicted.columns, name, predictions) for name in names})
     for name in names:
         known, said = set(true[name]) - {""}, set(answers[name]) - {""}
         check(
@@ -142,9 +140,7 @@ def _match(predicted: pd.DataFrame, data: TableDataModule, rows: np.ndarray, sou
     claimed: dict[int, str] = {}
     positions, absent = [], []
     for full, *rest in wanted:
-        candidates = (
-            whole.get(full) or ends.get(full) or next((whole[tail] for tail in rest if tail in whole), [])
-        )
+        candidates = whole.get(full) or ends.get(full) or next((whole[tail] for tail in rest if tail in whole), [])
         if not candidates:
             absent.append(full)
             continue
@@ -159,7 +155,5 @@ def _match(predicted: pd.DataFrame, data: TableDataModule, rows: np.ndarray, sou
             f"{keys[candidates[0]]!r} in {source} could be {other!r} or {full!r}. Give longer paths.",
         )
         positions.append(candidates[0])
-    check(
-        not absent, f"{source} lacks {len(absent):,} of the {len(rows):,} rows to score: {listed(absent, 4)}."
-    )
+    check(not absent, f"{source} lacks {len(absent):,} of the {len(rows):,} rows to score: {listed(absent, 4)}.")
     return positions
