@@ -72,7 +72,7 @@ def test_too_many_classes_are_refused():
         ("sf1.arff", 323, [3, 4, 2]),
         ("wq.arff", 1060, [4] * 14),
         ("solar_flare.arff", 323, [5, 5, 5]),
-        ("thyroid-L7.arff", 9172, [5, 5, 3, 2, 4, 4, 3]),
+        ("thyroid-L7.arff", 9172, [5, 5, 3, 2, 4, 4, 2]),
     ],
 )
 def test_benchmark_tables_load_and_train(name, rows, classes):

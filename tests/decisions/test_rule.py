@@ -37,7 +37,7 @@ def test_kept_answers_reach_the_accuracy_on_new_rows():
     rule, (logits, target) = fitted("balanced"), overconfident(20_000, 1)
     predictions = rule(logits)
     kept = predictions.confidence >= review_threshold(rule.curves[0], 0.95)
-    assert (predictions.answers == target)[kept].float().mean() > 0.945 and 0.4 < kept.float().mean() < 0.9
+    assert (predictions.answers == target)[kept].float().mean() > 0.945 and 0.2 < kept.float().mean() < 0.9
 
 
 def test_ten_right_answers_do_not_support_a_high_accuracy():

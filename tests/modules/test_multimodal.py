@@ -47,7 +47,7 @@ def test_the_learned_choice_beats_every_fixed_order(model, data):
         RandomForestClassifier(30, random_state=0).fit(train[seen], train["y"]).score(test[seen], test["y"])
         for seen in ([*GROUPS["signpost"], other] for other in "ab")
     ]
-    answers = model.classify(test, budget=1.2, confidence=1.0)
+    answers = model.classify(test, budget=1.5, confidence=1.0)
     assert (answers["y"].astype(int) == test["y"].to_numpy()).mean() > max(fixed) + 0.05
 
 

@@ -19,7 +19,8 @@ devices = sys.argv[1]
 for table in ("large", "single"):
     for command in ("test", "predict"):
         data = ["--data=FeatureTableDataModule", f"--data.table={table}.csv", "--ckpt_path=run/model.ckpt"]
-        main([command, *data, f"--trainer.devices={devices}", "--trainer.accelerator=cpu", f"--out={devices}/{table}-{command}"])
+        data += [f"--trainer.devices={devices}", "--trainer.accelerator=cpu"]
+        main([command, *data, f"--out={devices}/{table}-{command}"])
 
 rank = dist.get_rank() if dist.is_initialized() else 0
 torch.manual_seed(0)

@@ -44,7 +44,7 @@ class Modalities:
             widths = groups or []
             check(
                 min(widths) > 0 and sum(widths) == len(features),
-                f"modalities are {widths}; the widths must be over 0 and add up to the {len(features)} feature columns.",
+                f"modalities are {widths}; widths must be over 0 and add up to the {len(features)} feature columns.",
             )
             ends = enumerate(zip(accumulate(widths), widths, strict=True), 1)
             groups = {f"m{number}": features[end - width : end] for number, (end, width) in ends}

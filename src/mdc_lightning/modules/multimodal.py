@@ -17,7 +17,7 @@ from mdc_lightning.networks.acquisition import Extract, Purchases
 from mdc_lightning.networks.chain import PeepholeChain, References
 from mdc_lightning.networks.pay_once import PayOnce
 
-_REFERENCES = 256
+_REFERENCES = 128
 _THRESHOLD_ROWS = 4096
 
 

@@ -115,10 +115,10 @@ def resolve(source: str | Path, recipe: Settings, overrides: Settings) -> tuple[
         check(name in recipe["stages"], f"The recipe has no stage {name!r}. {choices(name, recipe['stages'])}")
     stages = {name: _stage(name, recipe, overrides) for name in recipe["stages"]}
     for key in overrides.get("model", {}):
-        takers = [stage for stage in stages.values() if key in stage["model"]]
+        taken = dict.fromkeys(name for stage in stages.values() for name in stage["model"])
         check(
-            takers,
-            f"No stage has the setting model.{key}. {choices(key, {k: 0 for s in stages.values() for k in s['model']})}",
+            key in taken,
+            f"No stage has the setting model.{key}. {choices(key, taken)}",
         )
     tune = checked(Tuning, settings.get("tune", {}), "tune")
     wandb = checked(Tracking, settings.get("wandb", {}), "wandb")

@@ -87,7 +87,9 @@ def _with_extras(template: Settings, methods: Sequence[str], overrides: Settings
     extras = {Path(path).stem: read_yaml(path) for path in methods if is_yaml(path)}
     if "modalities" in overrides.get("model", {}) and "MCC" not in template.get("methods", {}):
         mcc = read_recipe("mcc")["features"]["stages"]["mcc"]
-        extras |= {"MCC": merged(mcc, {"model": {"mode": "per_label"}}), "MCC-pay-once": mcc}
+        # The chain trains on every step of every link in each batch, so it needs fewer epochs.
+        chain = merged(mcc, {"model": {"mode": "per_label"}, "schedule": {"epochs": 8}})
+        extras |= {"MCC": chain, "MCC-pay-once": mcc}
     stages = {f"method-{title.lower()}": stage for title, stage in extras.items()}
     return merged(template, {"stages": stages, "methods": dict(zip(extras, stages, strict=True))})
 

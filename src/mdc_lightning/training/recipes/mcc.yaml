@@ -9,7 +9,7 @@ features:
     mcc:
       model: {class_path: MultimodalChain, mode: pay_once}
       schedule: {epochs: 30, adapt: true, min_steps: 500}
-      search: {noise: [0.25, 0.5, 1], penalty: [0.001, 0.01, 0.1]}
+      search: {noise: [0.25, 0.5, 1]}
   methods:
     BR on all modalities: br
     ECC on all modalities: ecc
