@@ -1,6 +1,6 @@
 """The recipes' figures on real data, as Markdown. Finished runs in OUT are not repeated.
 
-python benchmarks/quality.py OUT --footwear labels.csv --tables FOLDER [--only photos tables mcc]
+python benchmarks/quality.py OUT --footwear labels.csv --tables FOLDER [--only photos ingredients confidence tables mcc]
 """
 
 import argparse
@@ -15,8 +15,10 @@ import torch
 
 from mdc_lightning import load, run
 from mdc_lightning.data import FeatureTableDataModule
+from mdc_lightning.metrics import summarise
 from mdc_lightning.reporting.comparison import aggregate, markdown
 from mdc_lightning.reporting.findings import calibration_error
+from mdc_lightning.training.sources import open_data
 from mdc_lightning.workflows.compare import compare
 
 
@@ -37,6 +39,33 @@ def photos(options):
                 records.append(
                     {"method": name, **figures, "seconds": float(timing.read_text()), "megabytes": megabytes}
                 )
+    print(markdown(aggregate(pd.DataFrame(records))))
+
+
+def ingredients(options):
+    """The fast recipe without one thing at a time, scored on validation rows."""
+    changes = {
+        "footwear": {
+            "AdamW for Muon": {"model.optimizer": "adamw", "model.lr": 0.004, "model.weight_decay": 0.05},
+            "32 pixels for 64": {"data.image_size": 32},
+            "no dropout": {"model.dropout": 0},
+        },
+        # Footwear's validation rows have the training mix, so there the adjustment is zero already.
+        "letter": {"no adjustment in the loss": {"model.strength": 0}},
+    }
+    records = []
+    for name, data in (("footwear", options.footwear), ("letter", "letter")):
+        for change, settings in ({"whole": {}} | changes[name]).items():
+            folder = options.out / f"{name}-{change.replace(' ', '-') if settings else 'fast-0'}"
+            if not (folder / "metrics.json").exists():
+                run(data, folder, settings=settings)
+            records.append({"method": f"{name}, {change}", **json.loads((folder / "metrics.json").read_text())["val"]})
+        module = load(options.out / f"{name}-fast-0").module
+        module.rule.strength.zero_()
+        rows = open_data(data, {"data": {"image_size": module.spec["inputs"]["shape"][0]}})
+        val = rows.rows("val")
+        unbiased = summarise(module.predict_all(rows.batches(val)), rows.target[val], module.labels)
+        records.append({"method": f"{name}, no bias after training", **unbiased})
     print(markdown(aggregate(pd.DataFrame(records))))
 
 
@@ -105,7 +134,7 @@ def mcc(options):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (photos, confidence, tables, mcc)}
+    jobs = {job.__name__: job for job in (photos, ingredients, confidence, tables, mcc)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--footwear")

@@ -1,8 +1,10 @@
 """The names behind the integer targets."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -66,3 +68,11 @@ class LabelSpace:
     def to_dict(self) -> dict[str, Any]:
         """Built-in types only; ``LabelSpace(**result)`` restores it."""
         return asdict(self)
+
+
+def lookalikes(classes: Sequence[str]) -> list[list[str]]:
+    """Groups of names that differ only by letter case or width, spacing, or a full stop at the end."""
+    groups = defaultdict(list)
+    for name in classes:
+        groups["".join(normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(".")].append(name)
+    return [group for group in groups.values() if len(group) > 1]

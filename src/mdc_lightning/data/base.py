@@ -16,7 +16,7 @@ from mdc_lightning.data.columns import label_cells, label_columns, merge_classes
 from mdc_lightning.data.splits import NAMES, OPEN, TEST, TRAIN, UNUSED, Splitter, link_rows, parse_split
 from mdc_lightning.data.tables import blanked, find_column, need_column
 from mdc_lightning.errors import check, listed, note
-from mdc_lightning.labels import LabelSpace
+from mdc_lightning.labels import LabelSpace, lookalikes
 
 Spec = dict[str, Any]
 
@@ -209,6 +209,13 @@ class TableDataModule(LightningDataModule):
         target = labels.encode(self.cells)
         for j, name in enumerate(labels.names):
             self._note_unseen(name, (target[:, j] == labels.num_classes[j]) & (self.split != UNUSED))
+        inputs = self.describe_inputs()
+        categories = {column["name"]: column.get("categories", []) for column in inputs.get("columns", [])}
+        for name, values in (categories | dict(zip(labels.names, labels.classes, strict=True))).items():
+            for group in lookalikes(values)[:3]:
+                note(
+                    f"{self.source}: in {name!r}, {listed(group)} count as different. If they are one, spell them alike."
+                )
         val = target[self.rows("val")].T + 1
         return {
             "labels": labels.to_dict(),
@@ -216,7 +223,7 @@ class TableDataModule(LightningDataModule):
                 np.bincount(y, minlength=k + 2)[1:-1].tolist() for y, k in zip(val, labels.num_classes, strict=True)
             ],
             "merged": self.merged,
-            "inputs": self.describe_inputs() | {"missing": self.markers},
+            "inputs": inputs | {"missing": self.markers},
             "train_rows": len(train),
             "table_id": self.fingerprint(),
             "train_id": self.fingerprint("train"),

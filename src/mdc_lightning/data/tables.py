@@ -200,7 +200,8 @@ def _reach(cells: list[str]) -> int:
 
 
 def _under_header(path: Path, lines: Iterator[Line]) -> Iterator[pd.DataFrame]:
-    filled = ((number, cells) for number, cells in lines if "".join(cells).strip())
+    # A row of nothing but dashes is a rule, or says that there are no units.
+    filled = ((number, cells) for number, cells in lines if "".join(cells).replace("-", "").strip())
     sample = list(islice(filled, _SAMPLE_ROWS))
     check(sample, f"{path} is empty.")
     # A title stops short of the columns that most rows fill; the header does not.

@@ -85,7 +85,9 @@ def line_chart(series: Mapping[str, Sequence[tuple[float, float]]], x_title: str
 
     series = {name: [p for p in points if math.isfinite(p[1])] for name, points in series.items()}
     every = np.array([point for points in series.values() for point in points] or [(0, 0)])
-    ticks = [MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(axis.min(), max(axis.max(), axis.min() + 1)) for axis in every.T]
+    ticks = [
+        MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(axis.min(), max(axis.max(), axis.min() + 1)) for axis in every.T
+    ]
 
     def place(point: tuple[float, float]) -> tuple[float, ...]:
         return tuple((value - axis[0]) / (axis[-1] - axis[0]) for value, axis in zip(point, ticks, strict=True))

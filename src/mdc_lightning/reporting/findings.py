@@ -1,7 +1,5 @@
 """What there is to say about labels and predictions, as plain tables."""
 
-from collections import defaultdict
-
 import numpy as np
 import pandas as pd
 import torch
@@ -92,11 +90,3 @@ def imbalance_shift(target: np.ndarray, labels: LabelSpace) -> float:
         rare |= np.isin(column, np.flatnonzero(counts < counts.mean()))
         common |= np.isin(column, np.flatnonzero(counts >= counts.mean()))
     return float((rare & common).mean())
-
-
-def lookalikes(classes: list[str]) -> list[list[str]]:
-    """Groups of class names that differ only by letter case or spacing."""
-    groups = defaultdict(list)
-    for name in classes:
-        groups["".join(name.casefold().replace("_", " ").split())].append(name)
-    return [group for group in groups.values() if len(group) > 1]

@@ -11,7 +11,7 @@ import pandas as pd
 from mdc_lightning.data import ImageDataModule
 from mdc_lightning.errors import listed
 from mdc_lightning.files import write_text
-from mdc_lightning.labels import LabelSpace
+from mdc_lightning.labels import LabelSpace, lookalikes
 from mdc_lightning.reporting import figures, findings
 from mdc_lightning.training.recipe import user_overrides
 from mdc_lightning.training.sources import open_data
@@ -50,9 +50,7 @@ def inspect(
     shift = findings.imbalance_shift(target, space)
     lines.append(f"Imbalance shift: {shift:.1%} of the rows are rare in one dimension and common in another.")
     alike = [
-        f"{n}: {listed(group)}"
-        for n, own in zip(space.names, space.classes, strict=True)
-        for group in findings.lookalikes(own)
+        f"{n}: {listed(group)}" for n, own in zip(space.names, space.classes, strict=True) for group in lookalikes(own)
     ]
     lines += _section("Class names that differ only by case or spacing", alike)
     if isinstance(module, ImageDataModule):
