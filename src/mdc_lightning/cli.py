@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import platform
 import sys
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -93,11 +94,13 @@ def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
             continue
         text = value if equals else next(remaining, None)
         check(text is not None, f"--{key} needs a value.")
+        # Scalars stay text until their setting's type is known, so that a class called `no` or `01` survives.
+        typed = text == "null" or {"trainer", "max_rows", "search", "base_options"} & set(key.split("."))
+        nested = str(text).startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
         try:
-            # Lists and mappings are YAML. Any other text is read by its setting's type, so `no` can stay text.
-            loose = str(text).startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
-            loose |= text == "null" or bool({"trainer", "max_rows"} & set(key.split(".")))
-            settings[key] = yaml.safe_load(str(text)) if loose else text
+            settings[key] = (
+                yaml.load(str(text), yaml.SafeLoader if typed else yaml.BaseLoader) if typed or nested else text
+            )
         except yaml.YAMLError as error:
             raise InputError(f"--{key} {text} is not a valid list or mapping.") from error
     return rest, settings
@@ -174,5 +177,9 @@ def main(words: list[str] | None = None) -> None:
     except InputError as error:
         print(f"mdc: error: {error}", file=sys.stderr)
         status = 2
+    except BrokenPipeError:  # As after `| head`. Closing now spares a second error when Python exits.
+        with suppress(BrokenPipeError):
+            sys.stdout.close()
+        status = 141
     if status:
         sys.exit(status)

@@ -31,7 +31,8 @@ def test_decimal_commas_gap_words_and_an_id_column_change_nothing(features):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1,234", "2,345", "7"], "decimal or a thousands comma"),
+        (["1,234", "2,345", "7"], "decimals or thousands"),
+        (["1.010", "1.02", "500,5"], "both decimal marks.*row 3.*row 4"),
         (["1", "2", "many"], "row 4: 'many'"),
         (["1", "2", "inf"], "row 4: 'inf'"),
         (["a.jpg", "b.jpg", "c.jpg"], "--data.image_column 'x'"),

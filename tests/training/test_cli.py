@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import ROOT, TINY, read
+from helpers import ROOT, TINY, make_photos, read
 
 from mdc_lightning import InputError, load
+from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.training.schedule import Schedule
 
 CONFIGS = ROOT / "configs"
@@ -75,9 +76,8 @@ def test_a_stage_is_repeated_by_its_own_config(paper_run, mdc):
     torch.testing.assert_close(again.module.state_dict(), load(paper_run).module.state_dict())
 
 
-def test_the_checkpoints_classes_and_size_win_over_the_tables(paper_run, photos, mdc):
-    table = read(photos)
-    table["image"] = f"{photos.parent}/" + table["image"]
+def test_the_checkpoints_classes_and_size_win_over_the_tables(paper_run, tmp_path, mdc):
+    table = read(make_photos(tmp_path, 60, seed=1))
     table = table[table["colour"] != "NA"].sort_values("colour")[["type", "image", "colour"]].reset_index(drop=True)
     table.loc[:9, "colour"] = "mauve"
     table.to_csv("other.csv", index=False)
@@ -86,11 +86,17 @@ def test_the_checkpoints_classes_and_size_win_over_the_tables(paper_run, photos,
     assert printed_h_acc() == pytest.approx(right.sum().sum() / (table[["type", "colour"]] != "").sum().sum())
 
 
-def test_the_training_table_is_tested_on_its_own_split_or_refused(paper_run, photos, mdc):
+def test_the_training_table_is_tested_on_the_rows_that_the_model_held_out(paper_run, photos, mdc):
     words = ["test", *table_flags(photos), "--ckpt_path", paper_run / "model.ckpt"]
     mdc(*words)
     assert printed_h_acc() == pytest.approx(json.loads((paper_run / "metrics.json").read_text())["test"]["h_acc"])
-    assert "another split" in mdc(*words, "--data.seed=5", status=2)
+    table = read(photos).sort_values("colour")
+    table.assign(image=f"{photos.parent}/" + table["image"]).to_csv("sorted.csv", index=False)
+    held_out = ImageTableDataModule(photos).rows("test")
+    for other in (ImageTableDataModule(photos, seed=5), ImageTableDataModule("sorted.csv")):
+        other.adopt(load(paper_run).module.spec)
+        names = other.keys(other.held_out("test"))
+        assert sorted(int(Path(name).stem) for name in names) == held_out.tolist()
 
 
 def test_predict_needs_no_labels(paper_run, photos, mdc):

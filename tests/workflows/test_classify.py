@@ -10,17 +10,15 @@ from PIL import Image
 from sklearn.metrics import f1_score
 
 from mdc_lightning import load
-from mdc_lightning.data import ImageTableDataModule, streams
+from mdc_lightning.data import streams
 from mdc_lightning.data.tables import read_table
 
 COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence"]
 
 
 def test_classify_and_score_reproduce_metrics_json(paper_run, photos, mdc):
-    split = np.array(["train", "val", "test"])[ImageTableDataModule(photos, image_size=8).split]
-    read(photos).assign(split=split).to_csv("truth.csv", index=False)
     mdc("classify", paper_run, photos.parent / "images", "--out=answers.csv", "--probabilities")
-    mdc("score", "answers.csv", "truth.csv", "--out=scores.json")
+    mdc("score", "answers.csv", paper_run / "config.yaml", "--out=scores.json")
     scored, expected = (
         json.loads(path.read_text())["test"] for path in (Path("scores.json"), paper_run / "metrics.json")
     )
@@ -86,6 +84,14 @@ def test_formulas_stay_text_and_round_trip_through_score(features, mdc):
     mdc("classify", "run", "t.csv", "--out=o.csv")
     assert set(read("o.csv")["big"]) == {"'=1+1", "'@no"} and read("o.csv")["row"][0] == "0"
     assert float(mdc("score", "o.csv", "t.csv").split()[-6]) > 90
+
+
+def test_a_model_trained_on_decimal_commas_does_not_guess_at_thousands(features, mdc):
+    pd.read_csv(features)[["x1", "x2", "big"]].to_csv("t.csv", sep=";", decimal=",", index=False)
+    mdc("run", "t.csv", "--out=run", "--labels=big", "--choose=[logistic]")
+    Path("new.csv").write_text("x1;x2\n1.400;500\n")
+    assert "decimals or thousands" in mdc("classify", "run", "new.csv", status=2)
+    assert load("run").classify(pd.DataFrame({"x1": [1.405], "x2": [500]}))["big"][0] == "yes"
 
 
 def test_score_matches_any_order_and_counts_an_empty_answer_as_wrong(mdc):

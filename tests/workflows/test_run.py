@@ -123,10 +123,14 @@ def test_tuning_reuses_the_teachers_and_trains_the_chosen_values(folds, features
         (["--trainer.max_epoch=1"], "max_epoch"),
         (["--model.backbone=resnet81"], "no backbone 'resnet81'"),
         (["--data.image_column=file"], "no column 'file'"),
+        (["--model.lr=1e30", "--trainer.max_epochs=2", *TINY], "Lower model.lr"),
+        (["--trainer.strategy=dpp"], "dpp"),
+        (["--recipe=paper", "--stages.teacher.trainer.devices=2"], "same devices"),
+        (["--data.missing=[red, green, NA]", "--labels=colour"], "no label in any training row"),
         (["--recipe=mcc"], "no stages for photos"),
     ],
 )
-def test_mistakes_are_named_before_any_training(words, message, photos, mdc):
+def test_mistakes_are_named_and_leave_no_model(words, message, photos, mdc):
     assert message in mdc("run", photos, "--out=run", *words, status=2)
     assert not list(Path().rglob("*.ckpt"))
 

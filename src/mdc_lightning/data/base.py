@@ -74,7 +74,7 @@ class TableDataModule(LightningDataModule):
                 f"{name} is {fold}; give [index, count], as in [0, 5].",
             )
         check(batch_size >= 2, f"batch_size is {batch_size}; it must be at least 2.")
-        check(seed >= 0, f"seed is {seed}; it cannot be negative.")
+        check(0 <= seed < 2**32, f"seed is {seed}; it must be from 0 to {2**32 - 1}.")
         self.label_names, self.group, self.seed, self.batch_size = labels, group, seed, batch_size
         self.test_fold, self.test_share = test_fold, test_fold or float(test_fraction)
         self.val_share = val_fold or float(val_fraction)
@@ -194,9 +194,10 @@ class TableDataModule(LightningDataModule):
     def usable_rows(self) -> np.ndarray:
         return np.flatnonzero(self.given_split() != UNUSED)
 
-    def fingerprint(self, split: str | None = None) -> str:
-        """Identifies the inputs of one split, or of the whole table, in any order of rows."""
-        return f"{digest(np.sort(self.digests[self.rows(split) if split else self.usable_rows])):016x}"
+    @property
+    def train_id(self) -> str:
+        """Identifies the training rows' inputs, in any order."""
+        return f"{digest(np.sort(self.digests[self.rows('train')])):016x}"
 
     @cached_property
     def spec(self) -> Spec:
@@ -204,7 +205,8 @@ class TableDataModule(LightningDataModule):
         if self.adopted:
             return self.adopted
         train = self.rows("train")
-        check(len(train), f"{self.source} has no training rows. Write 'train' in its split column.")
+        mend = f"Give {self.group!r} more values, or" if self.group else "To have some,"
+        check(len(train), f"{self.source} has no training rows. {mend} write 'train' in a split column.")
         labels = LabelSpace.fit(self.cells.iloc[train], self.known_classes())
         target = labels.encode(self.cells)
         for j, name in enumerate(labels.names):
@@ -213,9 +215,7 @@ class TableDataModule(LightningDataModule):
         categories = {column["name"]: column.get("categories", []) for column in inputs.get("columns", [])}
         for name, values in (categories | dict(zip(labels.names, labels.classes, strict=True))).items():
             for group in lookalikes(values)[:3]:
-                note(
-                    f"{self.source}: in {name!r}, {listed(group)} count as different. If they are one, spell them alike."
-                )
+                note(f"{self.source}: {listed(group)} in {name!r} count as different. Spell them alike if not.")
         val = target[self.rows("val")].T + 1
         return {
             "labels": labels.to_dict(),
@@ -225,8 +225,8 @@ class TableDataModule(LightningDataModule):
             "merged": self.merged,
             "inputs": inputs | {"missing": self.markers},
             "train_rows": len(train),
-            "table_id": self.fingerprint(),
-            "train_id": self.fingerprint("train"),
+            "train_id": self.train_id,
+            "held_out": {s: self.digests[self.rows(s)].astype("<u8").tobytes().hex() for s in ("val", "test")},
         }
 
     @cached_property
@@ -240,24 +240,27 @@ class TableDataModule(LightningDataModule):
             note(f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}.")
 
     def held_out(self, split: str) -> np.ndarray:
-        """The rows to score a trained model on: all of them, if the table is new to it and has no split."""
+        """The rows to score a trained model on.
+
+        These are the split's rows if the table trained the model just so, or gives its whole split itself. Failing
+        that, they are the rows that the model held out, if most are here; or else all, since the table is new.
+        """
         labels = LabelSpace(**self.spec["labels"])
         for name in labels.names:
             need_column(self.cells.columns, name, self.source)
-        rows = self.rows(split)
-        if self.adopted and self.fingerprint("train") != self.spec["train_id"]:
-            drawn = np.isin(self.given_split(), (OPEN, UNUSED)).all()
-            check(
-                self.fingerprint() != self.spec["table_id"] or not (drawn or split == "val"),
-                f"The model was trained on {self.source} with another split, so these rows would include training "
-                "rows. Give the same data settings (seed, fractions, group), as in the config.yaml beside the model.",
-            )
-            if drawn:
-                note(f"{self.source} has no split and is not the model's training table, so all its rows are scored.")
-                rows = self.usable_rows
-            for j, name in enumerate(labels.names):
-                scored = np.isin(np.arange(len(self.target)), rows)
-                self._note_unseen(name, scored & (self.target[:, j] == labels.num_classes[j]).numpy())
+        if not self.adopted or self.train_id == self.spec["train_id"]:
+            return self.rows(split)
+        known, mine = np.frombuffer(bytes.fromhex(self.spec["held_out"][split]), "<u8"), self.digests
+        if OPEN not in self.given_split() and NAMES[split] in self.given_split():
+            rows, which = self.rows(split), f"the rows that it marks {split}, whether or not the model trained on them"
+        elif len(known) and np.isin(known, mine).mean() >= 0.5:
+            rows, which = np.flatnonzero(np.isin(mine, known)), f"the rows that the model held out as {split} rows"
+        else:
+            rows, which = self.usable_rows, "all its rows, whether or not the model trained on them"
+        note(f"{self.source} is not the training table with its split, so this scores {which}: {len(rows):,}.")
+        scored = np.isin(np.arange(len(self.target)), rows)
+        for j, name in enumerate(labels.names):
+            self._note_unseen(name, scored & (self.target[:, j] == labels.num_classes[j]).numpy())
         return rows
 
     def batches(self, rows: Sequence[int] | np.ndarray) -> Batches:

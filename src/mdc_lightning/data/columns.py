@@ -40,7 +40,7 @@ def label_columns(table: pd.DataFrame, names: list[str], source: object) -> dict
             classes <= MAX_CLASSES,
             f"{source}: column {name!r} has {classes:,} classes; the limit is {MAX_CLASSES:,}.",
         )
-        clash = name in ("row", "error") or name in [f"{other}_confidence" for other in columns]
+        clash = name in ("row", "error") or any(name in (f"{c}_confidence", f"{c}_review") for c in columns)
         check(
             not clash,
             f"{source}: a table of predictions has its own column {name!r}. Rename the label column.",

@@ -13,7 +13,7 @@ from mdc_lightning.data.encoding import Column, encode, fit_encoding, width_of
 from mdc_lightning.data.images import holds_images
 from mdc_lightning.data.numbers import Decimal, decimal_mark
 from mdc_lightning.data.splits import TEST, TRAIN
-from mdc_lightning.data.tables import need_column
+from mdc_lightning.data.tables import is_delimited, need_column
 from mdc_lightning.errors import check, listed
 
 
@@ -92,7 +92,10 @@ class FeatureTableDataModule(TableDataModule):
 
     @cached_property
     def mark(self) -> Decimal:
-        return self.decimal or decimal_mark(self.feature_cells, self.path)
+        cells = self.feature_cells
+        declared = [*self.described.categorical, *(need_column(cells.columns, c, self.path) for c in self.categorical)]
+        usual = self.earlier["inputs"]["decimal"] if self.earlier and is_delimited(self.path) else None
+        return self.decimal or decimal_mark(cells.drop(columns=declared, errors="ignore"), self.path, usual)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -112,7 +115,8 @@ class FeatureTableDataModule(TableDataModule):
         return pd.util.hash_pandas_object(pd.DataFrame(self.inputs, copy=False), index=False).to_numpy()
 
     def describe_inputs(self) -> dict[str, Any]:
-        return {"kind": "features", "shape": [sum(map(width_of, self.columns))], "columns": self.columns}
+        shape = [sum(map(width_of, self.columns))]
+        return {"kind": "features", "shape": shape, "columns": self.columns, "decimal": self.mark}
 
     def given_split(self) -> np.ndarray:
         if not self.test_fold or len(self.described.folds) != self.test_fold[1]:

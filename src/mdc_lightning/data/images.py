@@ -16,7 +16,8 @@ from mdc_lightning.errors import InputError
 
 Photo = str | Path | Image.Image | np.ndarray
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif")
+SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif")
+SUFFIXES += (".heic", ".heif")  # Pillow cannot read these, but they must get an error rather than be passed over.
 MAX_PIXELS = 170_000_000
 RESIZE_RULE = (
     "Decode a JPEG at the smallest scale that leaves twice the size (Pillow's draft), apply the EXIF "
@@ -94,8 +95,12 @@ def _reason(error: Exception) -> str:
 
 def find_images(folder: Path) -> Iterator[Path]:
     """Every photo under a folder, in the order of their names, without hidden files and folders."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list the folder {error.filename} ({error.strerror}).")
+
     seen = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         # A link may lead back to a folder that has been walked.
         real = Path(parent).resolve()
         folders[:] = [] if real in seen else sorted(f for f in folders if not f.startswith((".", "__MACOSX")))

@@ -34,24 +34,38 @@ def parse_numbers(column: pd.Series, decimal: Decimal) -> tuple[np.ndarray, np.n
     text = column.str.replace("−", "-")
     grouped = text.str.fullmatch(_GROUPED.format(thousands, decimal))
     text = text.mask(grouped, text.str.replace(f"[{thousands} '\xa0\u202f]", "", regex=True))
+    numeric = ~text.str.contains(thousands, regex=False)
     text = text.str.replace(decimal, ".")
-    numeric = text.str.fullmatch(_PLAIN)
+    numeric &= text.str.fullmatch(_PLAIN)
     values = _cast(text.where(numeric, ""))
     return values, (~numeric & ~column.str.lower().isin(_GAPS)).to_numpy() | np.isinf(values)
 
 
-def decimal_mark(table: pd.DataFrame, source: object) -> Decimal:
-    """Work out from all the columns whether commas in numbers mark decimals or thousands."""
-    commas = [name for name in table if table[name].str.contains(",", regex=False).any()]
-    either = None
-    for name in commas:
+def decimal_mark(table: pd.DataFrame, source: object, usual: Decimal | None = None) -> Decimal:
+    """Work out from all the columns whether numbers have a decimal point or a decimal comma.
+
+    Args:
+        table: Cells, of which only the mostly numeric columns count.
+        source: For messages.
+        usual: The mark of the table that a model was trained on.
+    """
+    if usual != "," and not any(table[name].str.contains(",", regex=False).any() for name in table):
+        return "."
+    found: dict[str, str] = {}  # The first cell of each kind.
+    for name in table:
         column = table[name]
-        as_point, as_comma = (parse_numbers(column, mark)[1] for mark in (".", ","))
-        if as_point.sum() != as_comma.sum() and min(as_point.mean(), as_comma.mean()) < 0.5:
-            return "." if as_point.sum() < as_comma.sum() else ","
-        doubtful = column[column.str.contains(",", regex=False) & ~as_point & ~as_comma]
-        if len(doubtful) and as_point.mean() < 0.5:
-            either = f"{source}, row {doubtful.index[0]}: {doubtful.iloc[0]!r} in column {name!r}"
-    if either:
-        raise InputError(f"{either} could have a decimal or a thousands comma. Set --data.decimal to ',' or '.'.")
-    return "."
+        (by_point, no_point), (by_comma, no_comma) = parse_numbers(column, "."), parse_numbers(column, ",")
+        either = np.isfinite(by_point) & np.isfinite(by_comma) & (by_point != by_comma)
+        has_comma = column.str.contains(",", regex=False).to_numpy()
+        kinds = {".": no_comma & ~no_point, ",": no_point & ~no_comma, "1,234": either & has_comma, "1.234": either}
+        for kind, cells in kinds.items():
+            if cells.any() and (no_point & no_comma).mean() < 0.5:
+                found.setdefault(kind, f"{column[cells].iloc[0]!r} in row {column.index[cells][0]} of {name!r}")
+    if "." in found and "," in found:
+        raise InputError(f"{source} has both decimal marks: {found['.']}, and {found[',']}. Use one.")
+    if "." in found or "," in found:
+        return "." if "." in found else ","
+    doubtful = found.get("1,234") or (usual == "," and found.get("1.234"))
+    if doubtful:
+        raise InputError(f"{source}: {doubtful} could mark decimals or thousands. Set --data.decimal to ',' or '.'.")
+    return usual or "."

@@ -22,7 +22,7 @@ from mdc_lightning.data.images import (
     pattern_columns,
 )
 from mdc_lightning.data.numbers import Decimal, decimal_mark
-from mdc_lightning.data.tables import as_text, blanked, find_column, read_chunks
+from mdc_lightning.data.tables import as_text, blanked, find_column, is_delimited, read_chunks
 from mdc_lightning.errors import check
 
 _PIECE_BYTES = 6 << 20
@@ -101,10 +101,11 @@ class Reader:
     def _encode(self, table: pd.DataFrame, columns: Sequence[Column], source: object) -> np.ndarray:
         table = self.blank(table)
         numeric = [find_column(table.columns, column["name"]) for column in columns if "mean" in column]
-        # One settled mark holds for the rest of the file, whose later pieces might leave it open.
-        if self.decimal is None and decimal_mark(table[list(filter(None, numeric))], source) == ",":
-            self.decimal = ","
-        return encode(table, columns, self.decimal or ".", source)
+        usual = self.spec["decimal"] if isinstance(source, Path) and is_delimited(source) else None
+        mark = self.decimal or decimal_mark(table[list(filter(None, numeric))], source, usual)
+        if mark == ",":  # It holds for the rest of the file, whose later pieces might leave it open.
+            self.decimal = mark
+        return encode(table, columns, mark, source)
 
     def _features(self, inputs: Any, source: object) -> Iterator[Piece]:
         columns = self.spec["columns"]

@@ -33,6 +33,11 @@ def read_table(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
     return pd.concat(read_chunks(path, encoding))
 
 
+def is_delimited(path: str | Path) -> bool:
+    """Whether a table is CSV or the like, whose numbers are spelled in its author's locale."""
+    return Path(path).suffix.lower() not in (".parquet", ".xlsx", ".jsonl", ".mat", ".arff")
+
+
 def read_chunks(path: str | Path, encoding: str | None = None) -> Iterator[pd.DataFrame]:
     """Read a table of any size a piece at a time; see :func:`read_table`."""
     path = Path(path).expanduser()
@@ -42,7 +47,9 @@ def read_chunks(path: str | Path, encoding: str | None = None) -> Iterator[pd.Da
     if suffix == ".parquet":
         chunks = _parquet(path)
     else:
-        lines = {".xlsx": _sheet, ".jsonl": _json_lines}.get(suffix, _delimited)(path, encoding or "utf-8")
+        lines = {".xlsx": _sheet, ".jsonl": _json_lines}.get(suffix, _delimited)(
+            path, "utf-8-sig" if (encoding or "utf8").lower() in ("utf-8", "utf8") else str(encoding)
+        )
         chunks = _under_header(path, lines)
     rows = 0
     try:
@@ -53,7 +60,7 @@ def read_chunks(path: str | Path, encoding: str | None = None) -> Iterator[pd.Da
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
-            "as in --data.encoding cp1252."
+            "as in --data.encoding cp1252. Predictions must be UTF-8."
         ) from error
     except (OSError, BadZipFile, pa.ArrowException, LookupError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
@@ -154,7 +161,7 @@ def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
 
 
 def _delimited(path: Path, encoding: str) -> Iterator[Line]:
-    with path.open(encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding, newline="") as file:
+    with path.open(encoding=encoding, newline="") as file:
         sample = list(islice(file, _SAMPLE_ROWS))
         if any("\0" in line for line in sample):
             raise UnicodeError

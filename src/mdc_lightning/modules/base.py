@@ -94,7 +94,7 @@ class MDCModule(LightningModule):
         self.data.adopt(self.spec)
         if stage == "fit":
             check(
-                self.data.fingerprint("train") == self.spec["train_id"],
+                self.data.train_id == self.spec["train_id"],
                 f"The model was built for other training rows than those of {self.data.source}. "
                 "To go on from it on new data, start a fresh fit with init_from.",
             )
@@ -133,6 +133,9 @@ class MDCModule(LightningModule):
         if self._terms:
             means = torch.stack(self._terms).mean(0)
             self._terms.clear()
+            # Summed over the processes, so that all of them stop together.
+            total = self.trainer.strategy.reduce(means.sum())
+            check(total.isfinite(), f"The loss became {float(total)} in epoch {self.current_epoch}. Lower model.lr.")
             terms = {f"train/{name}": mean for name, mean in zip(self._term_names, means, strict=True)}
             self.log_dict({"train/loss": means.sum(), **terms}, sync_dist=True)
         # Here rather than only at the end, so that the last epoch's checkpoint is the whole model.

@@ -57,6 +57,8 @@ class MultimodalChain(MDCModule):
         super().__init__(spec, **kwargs)
         check(spec["inputs"]["kind"] == "features", "MCC needs a feature table, not photos.")
         check(0 < spend <= 1, f"spend is {spend}; it must be over 0 and at most 1.")
+        for name in {"cost", "modalities"} & set(self.labels.names):
+            check(False, f"MCC's answers have their own column {name!r}. Rename the label column.")
         self.modalities = Modalities.of(spec["inputs"]["columns"], modalities, costs)
         members, prices = self.modalities.members, torch.tensor(self.modalities.costs, dtype=torch.float32)
         self.network = (

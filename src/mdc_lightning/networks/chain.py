@@ -122,7 +122,7 @@ class PeepholeChain(nn.Module):
                     break
                 purchases.buy(chosen[0, :, :-1])
                 state = self._step(state, step, torch.cat([purchases.features, labels], dim=1), chosen, links)
-                going &= state.logits.softmax(2).amax(2, keepdim=True).double() <= confidence
+                going &= state.logits.softmax(2).amax(2, keepdim=True) <= confidence
             logits[dimension] = state.logits[0, :, :size]
             labels.scatter_(1, sum(self.sizes[:link]) + logits[dimension].argmax(1, keepdim=True), 1.0)
             spent.append((state.read[0] * self.costs).sum(1))

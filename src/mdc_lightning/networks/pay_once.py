@@ -54,7 +54,7 @@ class PayOnce(nn.Module):
             logits = self.classifier(view)
             beliefs = self._log_beliefs(logits).exp()
             least = torch.stack([p.amax(1) for p in beliefs.split(self.sizes, dim=1)]).amin(0)
-            going &= (least.double() <= confidence)[:, None] | ~purchases.bought.any(1, keepdim=True)
+            going &= (least <= confidence)[:, None] | ~purchases.bought.any(1, keepdim=True)
             gains = self.guide(torch.cat([view, beliefs], dim=1)).clamp(min=1e-6)
             chosen = pick(gains / self.costs.clamp(min=1e-9), affordable(purchases.bought, self.costs, budget) & going)
             if not chosen.any():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from mdc_lightning.errors import check
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import HEADLINE, Predictions
 
@@ -42,6 +43,9 @@ def answer_table(
         ranked = chances.scatter(1, answers, 2.0).topk(min(top_k, len(classes))).indices
         for rank, (chosen, chance) in enumerate(zip(ranked.T, chances.gather(1, ranked).T, strict=True), 1):
             key = name if rank == 1 else f"{name}_{rank}"
+            check(
+                rank == 1 or key not in labels.names, f"top_k would add a column {key!r}, which is a dimension's name."
+            )
             columns[key] = pd.array(classes, dtype="str")[chosen.numpy()]
             columns[f"{key}_confidence"] = chance.double().numpy().round(6)
             if thresholds and rank == 1:

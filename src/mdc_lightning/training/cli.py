@@ -11,6 +11,7 @@ import yaml
 from jsonargparse import Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mdc_lightning.checkpoints import read_checkpoint
 from mdc_lightning.data import TableDataModule
@@ -128,9 +129,11 @@ class MDCCLI(LightningCLI):
         out, parent = self.options.out, Path(given["default_root_dir"] or ".", "lightning_logs")
         self.folder = Path(out) if out else on_rank_zero(lambda: fresh_folder(parent))
         schedule = self._get(self.config_init, "schedule")
-        return super().instantiate_trainer(
-            **trainer_settings(given, self.folder, self.model, self.datamodule, schedule)
-        )
+        settings = trainer_settings(given, self.folder, self.model, self.datamodule, schedule)
+        try:
+            return super().instantiate_trainer(**settings)
+        except (ValueError, MisconfigurationException) as error:
+            raise InputError(f"In the trainer settings: {error}") from error
 
     def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
         config = yaml.safe_load(self._parser(self.subcommand).dump(self.options, skip_none=False))
@@ -146,7 +149,11 @@ class MDCCLI(LightningCLI):
     def before_test(self) -> None:
         check(self.stored, "Give the trained model with --ckpt_path.")
 
-    before_validate = before_predict = before_test
+    before_predict = before_test
+
+    def before_validate(self) -> None:
+        self.before_test()
+        check(len(self.datamodule.held_out("val")), f"{self.datamodule.source} has no validation rows.")
 
     def after_predict(self) -> None:
         def write() -> None:

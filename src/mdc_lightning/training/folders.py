@@ -45,7 +45,9 @@ def claim(folder: Path, config: dict[str, Any], data: TableDataModule) -> Iterat
 
 def _enter(folder: Path, config: dict[str, Any], identity: str, lock: FileLock) -> None:
     mend = "Give another --out, or delete the folder."
-    ours = (folder / RECORD).exists()
+    ours = False
+    with suppress(OSError, ValueError, TypeError):
+        ours = {"format", "data"} <= set(read_record(folder)) <= {"format", "data", "seconds"}
     try:
         empty = not folder.exists() or all(f.name.startswith((_LOCK, PARTIAL)) for f in folder.iterdir())
         check(ours or empty, f"{folder} holds other files, and is never overwritten. Give a new or empty --out.")

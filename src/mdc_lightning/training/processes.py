@@ -14,6 +14,8 @@ from mdc_lightning.errors import InputError, check
 
 T = TypeVar("T")
 
+HARDWARE = ("accelerator", "devices", "num_nodes")
+
 
 @dataclass
 class _Team:
@@ -37,9 +39,7 @@ def join(trainer: Mapping[str, Any]) -> None:
         not any(word in str(strategy) for word in ("spawn", "fork", "notebook")),
         f"trainer.strategy is {strategy!r}; the command line needs 'ddp' or 'auto'.",
     )
-    hardware: dict[str, Any] = {"devices": 1} | {
-        k: trainer[k] for k in ("accelerator", "devices", "num_nodes") if k in trainer
-    }
+    hardware: dict[str, Any] = {"devices": 1} | {k: trainer[k] for k in HARDWARE if k in trainer}
     try:
         first = Trainer(**hardware, barebones=True)
         if first.world_size > 1 and first.strategy.launcher:

@@ -13,6 +13,7 @@ from mdc_lightning.data import ImageDataModule, TableDataModule
 from mdc_lightning.errors import check, choices
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.artifacts import sources
+from mdc_lightning.training.processes import HARDWARE
 from mdc_lightning.training.schedule import Schedule
 from mdc_lightning.training.settings import (
     Settings,
@@ -120,6 +121,8 @@ def resolve(source: str | Path, recipe: Settings, overrides: Settings) -> tuple[
             key in taken,
             f"No stage has the setting model.{key}. {choices(key, taken)}",
         )
+    hardware = {repr([stage["trainer"].get(key) for key in HARDWARE]) for stage in stages.values()}
+    check(len(hardware) == 1, "All stages use the same devices. Set them with --trainer.*, not for one stage.")
     tune = checked(Tuning, settings.get("tune", {}), "tune")
     wandb = checked(Tracking, settings.get("wandb", {}), "wandb")
     module = create_data(data)

@@ -20,7 +20,10 @@ _ENOUGH_VALIDATION_ROWS = 500
 def _judges(pipeline: Pipeline, folds: int) -> list[Pipeline]:
     """The pipelines on whose validation rows a stage is judged. They share their stages' settings."""
     if folds > 1:
-        return [pipeline.variant(f"folds/{i}-of-{folds}", val_fold=(i, folds)) for i in range(folds)]
+        judges = [pipeline.variant(f"folds/{i}-of-{folds}", val_fold=(i, folds)) for i in range(folds)]
+        judges = [judge for judge in judges if len(judge.data.rows("val")) and len(judge.data.rows("train"))]
+        check(judges, f"{pipeline.data.source} has too few groups of training rows for cross-validation.")
+        return judges
     check(
         len(pipeline.data.rows("val")),
         "Tuning needs validation rows. Set --data.val_fraction or --tune.folds.",

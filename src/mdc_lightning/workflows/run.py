@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mdc_lightning.data import ImageDataModule
-from mdc_lightning.errors import check, note
+from mdc_lightning.errors import InputError, check, note
 from mdc_lightning.files import atomic, to_json, write_text
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule, MultiHead, MultimodalChain
@@ -74,7 +74,12 @@ def run(
 
 def _start_from(stages: dict[str, Settings], checkpoint: Path) -> None:
     """Give every stage that would start afresh the earlier model's backbone and weights."""
-    backbone = MultiHead.load_from_checkpoint(checkpoint).backbone
+    earlier = MDCModule.load_from_checkpoint(checkpoint)
+    if not isinstance(earlier, MultiHead):
+        raise InputError(
+            f"{checkpoint} holds a {type(earlier).__name__}, and only deep models can be fine-tuned. Train afresh "
+            "on the old and new rows together; --choose '[mlp]' gives a model that can be fine-tuned later."
+        )
     for name, stage in stages.items():
         kind = find_class(stage["model"]["class_path"], MDCModule)
         check(
@@ -83,7 +88,7 @@ def _start_from(stages: dict[str, Settings], checkpoint: Path) -> None:
         )
         if stage["model"]["init_from"] not in [f"${needed}" for needed in references(stage)]:
             stage["model"]["init_from"] = str(checkpoint)
-        stage["model"] |= {"backbone": backbone, "pretrained": False}
+        stage["model"] |= {"backbone": earlier.backbone, "pretrained": False}
 
 
 def _finish(pipeline: Pipeline, final: str, title: str, tsne: bool) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from mdc_lightning.errors import check, listed, note
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.training.recipe import user_overrides
-from mdc_lightning.training.sources import open_data
+from mdc_lightning.training.sources import is_yaml, open_data
 
 
 def score(
@@ -27,14 +27,14 @@ def score(
     split: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Score a table of predictions. No photo is opened.
+    """Score a table of predictions.
 
     Rows are matched by ``image``, or for feature tables by ``row``. An empty prediction is wrong. AUC needs
     a column ``<name>=<class>`` of probabilities for each class.
 
     Args:
-        predictions: A table such as ``mdc classify`` writes.
-        truth: As the ``data`` of :func:`~mdc_lightning.run`.
+        predictions: A table such as ``mdc classify`` writes; as text, in UTF-8.
+        truth: As the ``data`` of :func:`~mdc_lightning.run`. A YAML file also gives the split that it draws.
         labels: The dimensions; by default, the truth's columns that the predictions have too.
         split: ``train``, ``val``, ``test`` or ``all``; by default ``test``, if the truth marks any row so.
         settings: How to read the truth, by dotted name, such as ``{"data.image_column": "file"}``.
@@ -43,14 +43,14 @@ def score(
         The metrics, under the name of the split.
     """
     data = open_data(truth, user_overrides(settings, labels))
-    predicted = blanked(read_table(predictions, data.encoding), data.markers)
+    predicted = blanked(read_table(predictions), data.markers)
     names = [need_column(data.table.columns, name, truth) for name in data.label_names or []] or [
         name for name in data.free_columns if find_column(predicted.columns, name) and name.lower() != "row"
     ]
     check(names, f"{predictions} has none of the label columns of {truth}: {listed(data.free_columns)}.")
     if not data.label_names:
         names = [name for name in names if f"{name}_confidence" in predicted] or names
-    given = TableDataModule.given_split(data)
+    given = data.split if is_yaml(truth) else TableDataModule.given_split(data)
     split = split or ("test" if TEST in given else "all")
     check(
         split == "all" or (given != OPEN).any(),
@@ -60,6 +60,8 @@ def score(
     check(len(rows), f"{truth} has no {split} rows.")
     if len(rows) < len(given):
         note(f"Scoring the {len(rows):,} {split} rows of {truth}. For all its rows, give --split all.")
+    else:
+        note(f"Scoring all {len(rows):,} rows of {truth}. For a run's test rows, give its config.yaml as the truth.")
     predicted = predicted.iloc[_match(predicted, data, rows, predictions)]
 
     true = label_cells(data.table, {name: name for name in names})
@@ -72,13 +74,11 @@ def score(
             f"No {name!r} in {predictions} is a class of {truth}: {listed(sorted(said), 3)} against "
             f"{listed(sorted(known), 3)}. Spell them alike.",
         )
-    classes = [
-        sorted(
-            {*true[name], *(c.removeprefix(f"{name}=") for c in predicted if c.startswith(f"{name}="))} - {""}
-            | {*answers[name]}
-        )
-        for name in names
-    ]
+    classes = []
+    for name in names:
+        # Probability columns say which classes the tool knows; a true class beyond them is one that it never saw.
+        offered = {column.removeprefix(f"{name}=") for column in predicted if column.startswith(f"{name}=")}
+        classes.append(sorted((offered or {*true[name]} - {""}) | {*answers[name]}))
     space = LabelSpace(names, classes, [[0] * len(own) for own in classes])
     indices = np.column_stack(
         [pd.Index(own).get_indexer(answers[name]) for name, own in zip(names, classes, strict=True)]
