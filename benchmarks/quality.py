@@ -131,6 +131,17 @@ def mcc(options):
             settings={"data.batch_size": 64},
         )
         print(path.stem, markdown(table), sep="\n\n")
+        records = []
+        for fold in range(10):
+            data = FeatureTableDataModule(path, labels=labels, test_fold=(fold, 10))
+            inputs, target = (rows[data.rows("test")] for rows in (torch.from_numpy(data.inputs), data.target))
+            for mode in ("mcc", "mcc-pay-once"):
+                module = load(folder / f"fold-{fold}-of-10" / "seed-0" / f"method-{mode}").module
+                for threshold in (0.5, 0.6, 0.7, 0.8, 0.9, 1.0):
+                    with torch.no_grad():
+                        figures = summarise(module.predict(inputs, confidence=threshold), target, module.labels)
+                    records.append({"mode": mode, "confidence": threshold, **figures})
+        print(pd.DataFrame(records).groupby(["mode", "confidence"])[["micro_f1", "mean_cost", "paid_cost"]].mean())
 
 
 if __name__ == "__main__":
