@@ -197,7 +197,8 @@ class TableDataModule(LightningDataModule):
     @property
     def train_id(self) -> str:
         """Identifies the training rows' inputs, in any order."""
-        return f"{digest(np.sort(self.digests[self.rows('train')])):016x}"
+        # The prefix stops jsonargparse from reading the rare one that has only digits as a number.
+        return f"rows-{digest(np.sort(self.digests[self.rows('train')])):016x}"
 
     @cached_property
     def spec(self) -> Spec:
