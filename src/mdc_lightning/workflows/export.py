@@ -71,7 +71,8 @@ def export(model: str | Path, out: str | Path) -> None:
     inputs, labels = module.spec["inputs"], module.labels
     photos = inputs["kind"] == "image"
     example = module.network.example() if photos else torch.zeros(2, len(inputs["columns"]))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             _Deployed(module).eval(),
