@@ -19,10 +19,13 @@ _OTHER_COLOUR = "#b4bac2"
 _MOST_BARS = 300
 
 
-def clip(text: str, width: int = 22) -> str:
-    """Shorten a name to about ``width`` Latin letters; a Chinese character takes two."""
-    used = np.cumsum([2 if east_asian_width(letter) in "WF" else 1 for letter in text])
-    return text if not text or used[-1] <= width else text[: int((used < width).sum())] + "…"
+def clip(text: str, width: int = 20) -> str:
+    """Shorten a name to about ``width`` Latin letters, in the middle: long names often differ only at the end."""
+    sizes = np.array([2 if east_asian_width(letter) in "WF" else 1 for letter in text])
+    if sizes.sum() <= width:
+        return text
+    head, tail = (int((part.cumsum() < share * width).sum()) for part, share in ((sizes, 0.65), (sizes[::-1], 0.35)))
+    return f"{text[:head]}…{text[len(text) - tail :]}"
 
 
 @cache
