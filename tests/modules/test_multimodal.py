@@ -25,16 +25,16 @@ def data(tmp_path_factory):
         "a": np.where(side, coded, decoy),
         "b": np.where(side, decoy, coded),
     }
-    table = pd.DataFrame(columns) + rng.normal(size=(900, 5)) * [0.05, 0.05, 0.9, 0.05, 0.05]
+    table = pd.DataFrame(columns) + rng.normal(size=(900, 5)) * [0.05, 0.05, 0.7, 0.05, 0.05]
     path = tmp_path_factory.mktemp("signposts") / "t.csv"
-    table.round(4).assign(y=label, z=key).to_csv(path, index=False)
+    table.round(4).assign(y=label, z=key & side).to_csv(path, index=False)
     return FeatureTableDataModule(path, labels=["y", "z"], batch_size=64)
 
 
 @pytest.fixture(scope="module", params=["per_label", "pay_once"])
 def model(request, data):
     path = data.path.with_name(f"{request.param}.ckpt")
-    settings = {"modalities": GROUPS, "costs": [0.2, 1, 1], "noise": 0.05, "penalty": 0.001, "hidden": 48}
+    settings = {"modalities": GROUPS, "costs": [0.2, 1, 1], "noise": 0.05, "penalty": 0.01, "hidden": 48}
     fit(MultimodalChain, data, 60, path, mode=request.param, **settings)
     return load(path)
 
