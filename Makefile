@@ -44,4 +44,5 @@ study: install
 	$(BIN)/mdc compare letter --out runs/study/letter-resnet18 --methods M-Head IMAM --seeds 0
 	$(BIN)/mdc compare $(FOOTWEAR) --out runs/study/footwear-resnet18 --methods M-Head IMAM --seeds 0
 
-STUDY := --model.backbone small --tune.trials 6
+STUDY := --model.backbone small --data.batch_size 64 --tune.trials 4 --schedule.epochs 8 \
+	--stages.student-classifier.schedule.epochs 4

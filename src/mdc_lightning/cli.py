@@ -2,9 +2,12 @@
 
 import argparse
 import ctypes
+import gc
 import platform
 import sys
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import yaml
@@ -106,7 +109,29 @@ def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     return rest, settings
 
 
+def _glance(arguments: dict[str, Any], settings: dict[str, Any]) -> None:
+    """Read the top of each table, so that a mistake there is told before the seconds that importing torch takes."""
+    from mdc_lightning.data.tables import need_column, read_head
+
+    for role in ("data", "inputs", "truth"):
+        if (path := arguments.get(role, "")).lower().endswith((".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")):
+            columns = read_head(path, settings.get("data.encoding")).columns
+            for name in arguments.get("labels", []):
+                need_column(columns, name, path)
+
+
+@cache
+def _import_libraries() -> None:
+    """Import torch and Lightning out of the garbage collector's sight: none of their million objects is garbage."""
+    gc.disable()
+    import_module("mdc_lightning.modules")
+    gc.freeze()
+    gc.enable()
+
+
 def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> int:
+    _glance(arguments, settings)
+    _import_libraries()
     for flag, key in (("wandb", "wandb.project"), ("favour", "model.favour")):
         settings |= {key: arguments.pop(flag)} if flag in arguments else {}
     if command == "export":
@@ -167,6 +192,7 @@ def main(words: list[str] | None = None) -> None:
     _keep_freed_memory()
     try:
         if words and words[0] in _LIGHTNING:
+            _import_libraries()
             from mdc_lightning.training.cli import MDCCLI
 
             MDCCLI(words)

@@ -4,6 +4,7 @@ import errno
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,11 @@ def write_text(path: str | Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def slug(name: str) -> str:
+    """A user's name for something, made safe as part of a file name."""
+    return re.sub(r"[^\w-]+", "_", name)[:60]
 
 
 def to_json(value: Any) -> str:

@@ -1,9 +1,11 @@
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import start
 
 from mdc_lightning import InputError
 from mdc_lightning.data.tables import read_table
@@ -78,6 +80,8 @@ def test_typed_formats_spell_whole_numbers_whole():
         (b"a,a\n1,2\n", "repeats 'a'"),
         (b"a,b\n1,2\n1,2\n1,2,3\n1,2\n", "row 4: 3 cells"),
         (b'a,b\n1,2\n3,"x\n4,5\n', "row 3: a quotation mark"),
+        (b"image,type,colour\n1,shoe,red\n2,red\n", "row 3: 2 cells .* 'red' could be its 'type' or its 'colour'"),
+        (b"y,x1,x2\na,0.5,1.5\nb,2.25\na,0.1,0.2\n", "row 3: 2 cells"),
         (b"a,,b\n1,2,3\n", "column 2 has values but no name"),
         ("a,b\né,1\n".encode("cp1252"), "--data.encoding"),
         ("a,b\n1,1\n".encode("utf-16"), "--data.encoding"),
@@ -87,6 +91,25 @@ def test_a_broken_table_names_the_cause(content, message):
     Path("t.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_table("t.csv")
+
+
+def test_a_row_may_leave_off_its_empty_cells_at_the_end():
+    Path("t.csv").write_text("image,type,colour\n1.jpg,shoe,red\n2.jpg,boot\n3.jpg\n4.jpg,shoe,blue\n")
+    assert read_table("t.csv")["colour"].tolist() == ["red", "", "", "blue"]
+    pd.DataFrame({"a": ["yes", "yes", "no"], "b": ["yes", None, "no"]}).to_excel("t.xlsx", index=False)
+    assert read_table("t.xlsx")["b"].tolist() == ["yes", "", "no"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["run", "t.csv", "--labels", "colur"], "Did you mean 'colour'"), (["classify", "m.ckpt", "u.csv"], "repeats")],
+)
+def test_a_mistake_at_the_top_of_a_table_is_told_before_torch_is_imported(words, message):
+    Path("t.csv").write_text("image,colour\n1.jpg,red\n")
+    Path("u.csv").write_text("a,a\n1,2\n")
+    process = start("-X", "importtime", "-m", "mdc_lightning", *words)
+    _, err = process.communicate()
+    assert process.returncode == 2 and message in err and "| pandas" in re.sub(" +", " ", err) and "torch" not in err
 
 
 def test_a_named_encoding_and_an_unnamed_index_column():

@@ -111,6 +111,8 @@ def test_tuning_reuses_the_teachers_and_trains_the_chosen_values(folds, features
     assert chosen in (0.5, 300) and stage["model"]["init_args"]["embedding_weight"] == chosen
     assert len(list(Path("run").rglob("trials/*/model.ckpt"))) == 2 * folds
     assert len(list(Path("run").rglob("teacher-big"))) == (1 if folds == 1 else 3)
+    trials = [path.read_bytes() for path in Path("run").rglob("trials/*/model.ckpt")]
+    assert (Path("run/student-embedding/model.ckpt").read_bytes() in trials) == (folds == 1)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,9 @@
 
 import csv
 import json
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 from zipfile import BadZipFile
 
@@ -17,15 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mdc_lightning.data.layout import SAMPLE_ROWS, Line, find_separator, tidy, under_header
 from mdc_lightning.errors import InputError, check, choices, listed, note
 
-# A spreadsheet runs a cell that starts so. We write such cells behind an apostrophe, and take it off here.
-FORMULA = r"'*[=+\-@]"
-_SEPARATORS = "\t;,|"
-_SAMPLE_ROWS = 200
 _CHUNK_CELLS = 1_000_000
-
-Line = tuple[int, list[str]]
+_HEAD_CELLS = 50_000
 
 
 def read_table(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
@@ -33,24 +25,29 @@ def read_table(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
     return pd.concat(read_chunks(path, encoding))
 
 
+def read_head(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
+    """The first rows of a table, in a moment whatever its size."""
+    return next(read_chunks(path, encoding, _HEAD_CELLS))
+
+
 def is_delimited(path: str | Path) -> bool:
     """Whether a table is CSV or the like, whose numbers are spelled in its author's locale."""
     return Path(path).suffix.lower() not in (".parquet", ".xlsx", ".jsonl", ".mat", ".arff")
 
 
-def read_chunks(path: str | Path, encoding: str | None = None) -> Iterator[pd.DataFrame]:
-    """Read a table of any size a piece at a time; see :func:`read_table`."""
-    path = Path(path).expanduser()
+def read_chunks(path: str | Path, encoding: str | None = None, cells: int = _CHUNK_CELLS) -> Iterator[pd.DataFrame]:
+    """Read a table of any size in pieces of about so many cells; see :func:`read_table`."""
+    path = Path(path).expanduser().absolute()
     check(path.is_file(), f"There is no file {path}.")
     suffix = path.suffix.lower()
     check(suffix not in (".xls", ".ods", ".numbers"), f"{path}: save it as .xlsx or CSV.")
     if suffix == ".parquet":
-        chunks = _parquet(path)
+        chunks = _parquet(path, cells)
     else:
         lines = {".xlsx": _sheet, ".jsonl": _json_lines}.get(suffix, _delimited)(
             path, "utf-8-sig" if (encoding or "utf8").lower() in ("utf-8", "utf8") else str(encoding)
         )
-        chunks = _under_header(path, lines)
+        chunks = under_header(path, lines, cells, is_delimited(path))
     rows = 0
     try:
         for chunk in chunks:
@@ -92,11 +89,6 @@ def blanked(table: pd.DataFrame, markers: list[str]) -> pd.DataFrame:
     return table.mask(table.isin(markers), "") if markers else table
 
 
-def tidy(name: str) -> str:
-    """One spelling for names that look alike: composed accents, and no spaces round them."""
-    return unicodedata.normalize("NFC", name).strip()
-
-
 def find_column(columns: Iterable[str], name: str) -> str | None:
     """The column called ``name``, in that letter case or else in any."""
     columns, name = list(columns), tidy(name)
@@ -120,11 +112,11 @@ def _spell(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
-def _parquet(path: Path) -> Iterator[pd.DataFrame]:
+def _parquet(path: Path, cells: int) -> Iterator[pd.DataFrame]:
     with pq.ParquetFile(path) as file:
         columns = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         row = 1
-        for batch in file.iter_batches(max(1, _CHUNK_CELLS // max(1, len(columns))), columns=columns):
+        for batch in file.iter_batches(max(1, cells // max(1, len(columns))), columns=columns):
             yield as_text(batch, row)
             row += len(batch)
 
@@ -162,7 +154,7 @@ def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
 
 def _delimited(path: Path, encoding: str) -> Iterator[Line]:
     with path.open(encoding=encoding, newline="") as file:
-        sample = list(islice(file, _SAMPLE_ROWS))
+        sample = list(islice(file, SAMPLE_ROWS))
         if any("\0" in line for line in sample):
             raise UnicodeError
         ended = False
@@ -172,7 +164,7 @@ def _delimited(path: Path, encoding: str) -> Iterator[Line]:
             yield from chain(sample, file)
             ended = True
 
-        reader = csv.reader(lines(), delimiter=_separator(sample), skipinitialspace=True)
+        reader = csv.reader(lines(), delimiter=find_separator(sample), skipinitialspace=True)
         start = 1
         try:
             for row in reader:
@@ -182,85 +174,3 @@ def _delimited(path: Path, encoding: str) -> Iterator[Line]:
                 start = reader.line_num + 1
         except csv.Error as error:
             raise InputError(f"{path}, row {start}: a quotation mark is never closed ({error}).") from error
-
-
-def _separator(sample: list[str]) -> str:
-    """The separator that cuts the most lines into equally many cells.
-
-    Decimal commas cut every row alike too, but not the header, so the true separator still wins.
-    """
-
-    def agreement(separator: str) -> tuple[int, int]:
-        rows = csv.reader((line[:100_000] for line in sample), delimiter=separator, skipinitialspace=True)
-        try:
-            widths = Counter(len(row) for row in rows if "".join(row).strip())
-        except csv.Error:
-            return 0, 0
-        divided = [(count, width) for width, count in widths.items() if width > 1]
-        return max(divided) if divided and 2 * widths[1] <= widths.total() + 3 * (widths[1] < 4) else (0, 0)
-
-    return max(_SEPARATORS, key=agreement)
-
-
-def _reach(cells: list[str]) -> int:
-    return max((position for position, cell in enumerate(cells, 1) if cell.strip()), default=0)
-
-
-def _under_header(path: Path, lines: Iterator[Line]) -> Iterator[pd.DataFrame]:
-    # A row of nothing but dashes is a rule, or says that there are no units.
-    filled = ((number, cells) for number, cells in lines if "".join(cells).replace("-", "").strip())
-    sample = list(islice(filled, _SAMPLE_ROWS))
-    check(sample, f"{path} is empty.")
-    # A title stops short of the columns that most rows fill; the header does not.
-    reach = median_low(_reach(cells) for _, cells in sample[len(sample) // 2 :])
-    least = min(2, max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample))
-    titles = next(
-        (
-            i
-            for i, (_, cells) in enumerate(sample)
-            if _reach(cells) >= reach and sum(bool(cell.strip()) for cell in cells) >= least
-        ),
-        0,
-    )
-    number, cells = sample[titles]
-    if titles:
-        note(f"{path}: taking row {number} as the header, and what stands above it as a title.")
-    header = [tidy(_unescape(cell.strip())) for cell in cells[: _reach(cells)]]
-    repeated = [name for name, count in Counter(header).items() if name and count > 1]
-    check(
-        not repeated,
-        f"{path}, row {number}: the header repeats {listed(repeated)}. Give each column its own name.",
-    )
-    rest = chain(sample[titles + 1 :], filled)
-    while chunk := list(islice(rest, max(1, _CHUNK_CELLS // len(header)))):
-        yield _frame(path, header, chunk)
-
-
-def _unescape(cell: str) -> str:
-    return cell[1:] if re.match(f"'{FORMULA}", cell) else cell
-
-
-def _frame(path: Path, header: list[str], chunk: list[Line]) -> pd.DataFrame:
-    width = len(header)
-    for number, cells in chunk:
-        if len(cells) != width:
-            check(
-                _reach(cells) <= width,
-                f"{path}, row {number}: {_reach(cells)} cells under a header of {width}. "
-                "Name every column, and put a cell that holds the separator in quotation marks.",
-            )
-            cells[:] = (cells + [""] * width)[:width]
-    index = pd.Index([number for number, _ in chunk])
-    columns = {}
-    for position, (name, values) in enumerate(zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)):
-        column = pd.Series(pa.array(values, pa.string()), dtype="str").set_axis(index).str.strip()
-        if name:
-            escaped = column.str.startswith("'").any()
-            columns[name] = column.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else column
-        # pandas and R write their row numbers first, with no name.
-        elif position or not column.str.fullmatch(r"\d*").all():
-            check((column == "").all(), f"{path}: column {position + 1} has values but no name in the header.")
-    frame = pd.DataFrame(columns)
-    header_again = frame.iloc[:, 0] == frame.columns[0]
-    header_again[header_again] = (frame[header_again] == frame.columns).all(axis=1)
-    return frame[~header_again] if header_again.any() else frame

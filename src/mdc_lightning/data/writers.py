@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mdc_lightning.data.tables import FORMULA
+from mdc_lightning.data.layout import FORMULA
 from mdc_lightning.errors import check
 from mdc_lightning.files import atomic
 

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from shutil import copyfile, copytree, ignore_patterns
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from mdc_lightning.data import TableDataModule
+from mdc_lightning.files import atomic
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
@@ -55,6 +57,13 @@ class Pipeline:
             config["trainer"] |= _ONE_PROCESS
             on_rank_zero(lambda: MDCCLI(config, self.data, run=False).fit())
         on_rank_zero(lambda: (self.folder / name / LAST).unlink(missing_ok=True))
+
+    def adopt(self, name: str, twin: str) -> None:
+        """Finish a stage by copying a finished one with the same settings."""
+        if not self.checkpoint(name).exists():
+            with atomic(self.checkpoint(name)) as scratch:
+                copytree(self.folder / twin, self.folder / name, ignore=ignore_patterns(MODEL), dirs_exist_ok=True)
+                copyfile(self.checkpoint(twin), scratch)
 
     def _config(self, name: str) -> Settings:
         stage = merged(self.recipe.stages[name])

@@ -1,6 +1,5 @@
 """A recipe is a list of stages. This resolves one, for some data and the user's overrides, into plain settings."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from mdc_lightning.checkpoints import plain
 from mdc_lightning.data import ImageDataModule, TableDataModule
 from mdc_lightning.errors import check, choices
+from mdc_lightning.files import slug
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.artifacts import sources
 from mdc_lightning.training.processes import HARDWARE
@@ -165,7 +165,7 @@ def _stage(name: str, recipe: Settings, overrides: Settings) -> Settings:
 
 def _expand(stages: dict[str, Settings], dimensions: list[str]) -> tuple[dict[str, Settings], dict[str, list[str]]]:
     """Turn each ``each_dimension`` stage into one per dimension, and say which stages each name now means."""
-    words = [re.sub(r"[^\w-]+", "_", name)[:60] for name in dimensions]
+    words = list(map(slug, dimensions))
     folded = [word.casefold() for word in words]
     words = [f"{word}-{j}" if folded.count(folded[j]) > 1 else word for j, word in enumerate(words)]
     expanded, groups = {}, dict[str, list[str]]()

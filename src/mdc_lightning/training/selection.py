@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -55,10 +56,11 @@ def choose(pipeline: Pipeline) -> str:
     return best
 
 
-def tune(pipeline: Pipeline, names: list[str]) -> None:
-    """Search these stages' ``search`` values in order, keep the best in the recipe, and write ``tuned.json``.
+def tune(pipeline: Pipeline, names: list[str], folder: Path) -> None:
+    """Search these stages' ``search`` values in order, keep the best in the recipe, and write ``folder/tuned.json``.
 
     A trial is a stage like any other: it reuses the teachers, and a repeated command does not train it again.
+    The best trial becomes the stage itself, unless it was trained on a fold.
     """
     budget, stages = Tuning(**pipeline.recipe.tune), pipeline.recipe.stages
     searched = [name for name in stages if name in names and stages[name].get("search")]
@@ -67,7 +69,13 @@ def tune(pipeline: Pipeline, names: list[str]) -> None:
         for name in searched:
             chosen[name] = _search(judges, name, budget.trials)
             stages[name] = merged(stages[name], {"model": chosen[name]})
-        on_rank_zero(lambda: write_text(pipeline.folder / "tuned.json", to_json(chosen)))
+            if judges[0] is pipeline:
+                on_rank_zero(partial(pipeline.adopt, name, _trial(name, chosen[name])))
+        on_rank_zero(lambda: write_text(folder / "tuned.json", to_json(chosen)))
+
+
+def _trial(name: str, model: Settings) -> str:
+    return f"trials/{name}-{digest(repr(model).encode()) >> 32:08x}"
 
 
 def _search(judges: list[Pipeline], name: str, trials: int) -> Settings:
@@ -86,7 +94,7 @@ def _search(judges: list[Pipeline], name: str, trials: int) -> Settings:
 
     def objective(trial: Any) -> float:
         model = settings({key: trial.suggest_categorical(key, values) for key, values in space.items()})
-        attempt = f"trials/{name}-{digest(repr(model).encode()) >> 32:08x}"
+        attempt = _trial(name, model)
         recipe.stages[attempt] = merged(stage, {"model": model})
         try:
             return _merit(judges, attempt)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mdc_lightning.data import TableDataModule
 from mdc_lightning.data.benchmark_formats import is_described
-from mdc_lightning.data.tables import find_column, read_chunks
+from mdc_lightning.data.tables import find_column, read_head
 from mdc_lightning.errors import check
 from mdc_lightning.training.settings import Settings, arguments, completed, find_class, merged, read_yaml
 
@@ -26,7 +26,7 @@ def data_settings(source: str | Path, given: Settings) -> Settings:
         return merged(settings, given)
     photos = path.is_dir() or given.get("image_column") or given.get("image_pattern")
     if not photos and not is_described(path) and not given.get("features"):
-        photos = find_column(next(read_chunks(path, given.get("encoding"))).columns, "image")
+        photos = find_column(read_head(path, given.get("encoding")).columns, "image")
     return merged(
         {"class_path": "ImageTableDataModule" if photos else "FeatureTableDataModule", "table": str(path)},
         given,

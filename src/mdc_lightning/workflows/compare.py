@@ -71,7 +71,8 @@ def compare(
         for fold in range(folds) if folds else [None]:
             part = whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
             part.recipe = replace(part.recipe, stages=merged(resolved.stages))
-            tune(part, part.needed([name for names in chosen.values() for name in names]))
+            needed = part.needed([name for names in chosen.values() for name in names])
+            tune(part.variant(f"seed-{resolved.seed}"), needed, part.folder)
             for seed in seeds:
                 pipeline = part.variant(f"seed-{seed}", seed)
                 for title, names in chosen.items():

@@ -1,6 +1,5 @@
 """``mdc inspect``: what is in the data, before any training."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, islice
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 
 from mdc_lightning.data import ImageDataModule
 from mdc_lightning.errors import listed
-from mdc_lightning.files import write_text
+from mdc_lightning.files import slug, write_text
 from mdc_lightning.labels import LabelSpace, lookalikes
 from mdc_lightning.reporting import figures, findings
 from mdc_lightning.training.recipe import user_overrides
@@ -61,9 +60,8 @@ def inspect(
         lines.append(f"Features: {len(module.spec['inputs']['columns'])} columns.")
     if out:
         for j, name in enumerate(space.names):
-            safe = re.sub(r"[^\w-]+", "_", name)[:60]
             write_text(
-                Path(out, f"classes-{j + 1}-{safe}.svg"),
+                Path(out, f"classes-{j + 1}-{slug(name)}.svg"),
                 figures.class_bars(space.classes[j], space.counts[j]),
             )
         for i, j in islice(combinations(range(len(space.names)), 2), _MOST_MAPS):

@@ -64,7 +64,7 @@ def run(
         _start_from(resolved.stages, Path(init_from).expanduser().absolute())
     folder = Path(out or f"runs/{Path(data).absolute().stem}-{Path(recipe or default).stem}")
     with opened(resolved, module, folder) as pipeline:
-        tune(pipeline, list(resolved.stages))
+        tune(pipeline, list(resolved.stages), pipeline.folder)
         final = choose(pipeline) if resolved.choose else list(resolved.stages)[-1]
         for name in (*(name for names in resolved.methods.values() for name in names), final):
             pipeline.train(name)
