@@ -70,9 +70,14 @@ class LabelSpace:
         return asdict(self)
 
 
+def likeness(name: str) -> str:
+    """What names share that differ only by letter case or width, spacing, or a full stop at the end."""
+    return "".join(normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(".")
+
+
 def lookalikes(classes: Sequence[str]) -> list[list[str]]:
-    """Groups of names that differ only by letter case or width, spacing, or a full stop at the end."""
+    """The groups of names with one :func:`likeness`."""
     groups = defaultdict(list)
     for name in classes:
-        groups["".join(normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(".")].append(name)
+        groups[likeness(name)].append(name)
     return [group for group in groups.values() if len(group) > 1]

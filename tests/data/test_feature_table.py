@@ -7,6 +7,7 @@ from scipy.io import loadmat
 
 from mdc_lightning import InputError
 from mdc_lightning.data import FeatureTableDataModule
+from mdc_lightning.data.encoding import encode
 from mdc_lightning.modules import MultiHead
 
 LABELS = ["big", "kind"]
@@ -97,3 +98,10 @@ def test_official_folds_are_used():
     path = SHARED / "tables" / "Enb.mat"
     official = loadmat(path, simplify_cells=True)["idx_folds"][3]["test"].astype(int) - 1
     assert (FeatureTableDataModule(path, test_fold=(3, 10)).rows("test") == np.sort(official)).all()
+
+
+def test_a_new_spelling_finds_its_category_and_an_unknown_value_is_told(caplog):
+    cells = pd.DataFrame({"shop": ["North", "ｓｏｕｔｈ.", "A", "Ａ", "east", ""]}, dtype="str")  # noqa: RUF001
+    encoded = encode(cells, [{"name": "shop", "categories": ["A", "a", "north", "south"]}], ".", "t.csv")
+    assert encoded.tolist() == [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0], *[[0, 0, 0, 0]] * 3]
+    assert "'east'" in caplog.text and "North" not in caplog.text

@@ -13,7 +13,8 @@ import pandas as pd
 
 from mdc_lightning.data.numbers import Decimal, parse_numbers
 from mdc_lightning.data.tables import need_column
-from mdc_lightning.errors import InputError, check, note
+from mdc_lightning.errors import InputError, check, listed, note
+from mdc_lightning.labels import likeness, lookalikes
 
 Column = dict[str, Any]
 
@@ -72,7 +73,7 @@ def encode(table: pd.DataFrame, encoding: Sequence[Column], decimal: Decimal, so
         name = entry["name"]
         column = table[name if name in table else need_column(table.columns, name, source)]
         if "categories" in entry:
-            found = pd.Index(entry["categories"], dtype="str").get_indexer(column.str.normalize("NFC"))
+            found = _find_categories(column, entry["categories"], source)
             encoded[found >= 0, start + found[found >= 0]] = 1
         else:
             values, bad = parse_numbers(column, decimal)
@@ -82,6 +83,18 @@ def encode(table: pd.DataFrame, encoding: Sequence[Column], decimal: Decimal, so
                 encoded[:, start + 1] = np.isnan(values)
         start += width_of(entry)
     return encoded
+
+
+def _find_categories(column: pd.Series, categories: list[str], source: object) -> np.ndarray:
+    """Each cell's category, or -1. A new spelling, such as ``North`` for ``north``, finds the only one like it."""
+    doubtful = {name for group in lookalikes(categories) for name in group}
+    alike = {likeness(name): k for k, name in enumerate(categories) if name not in doubtful and likeness(name)}
+    exact = {name: k for k, name in enumerate(categories)}
+    codes, values = pd.factorize(column)
+    found = np.array([exact.get(value, alike.get(likeness(value), -1)) for value in values.str.normalize("NFC")], int)
+    if len(categories) < MAX_CATEGORIES and len(unknown := values[(found < 0) & (values != "")]):
+        note(f"{source}: {column.name!r} has values that no training row had, which count as gaps: {listed(unknown)}.")
+    return found[codes]
 
 
 def _refuse_text(column: pd.Series, bad: np.ndarray, source: object, other_mend: str = "") -> None:
