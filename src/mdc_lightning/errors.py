@@ -45,6 +45,4 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"This needs {error.name}. In a clone of mdc-lightning, run: pip install '.[{extra}]'"
-        ) from error
+        raise InputError(f"This needs {error.name}. Run: pip install 'mdc-lightning[{extra}]'") from error

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import SHARED, fit, needs_shared, read
 from scipy.io import loadmat
