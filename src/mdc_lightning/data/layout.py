@@ -12,6 +12,7 @@ from statistics import median_low
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mdc_lightning.errors import InputError, check, listed, note
 
@@ -122,8 +123,9 @@ def _frame(path: Path, header: list[str], chunk: list[Line]) -> pd.DataFrame:
             cells[:] = (cells + [""] * width)[:width]
     index = pd.Index([number for number, _ in chunk])
     columns = {}
-    for position, (name, values) in enumerate(zip(header, zip(*(c for _, c in chunk), strict=True), strict=True)):
-        column = pd.Series(pa.array(values, pa.string()), dtype="str").set_axis(index).str.strip()
+    rows = pa.array([cells for _, cells in chunk], pa.list_(pa.large_string(), width))
+    for position, name in enumerate(header):
+        column = pd.Series(pc.list_element(rows, position), dtype="str").set_axis(index).str.strip()
         if name:
             escaped = column.str.startswith("'").any()
             columns[name] = column.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else column
