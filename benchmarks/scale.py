@@ -23,13 +23,17 @@ before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 KRAM(DummyClassifier()).fit(X, y)
 print(f"KRAM beyond its data: {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3:.0f} MB")
 """
+API = """
+import sys, pandas, mdc_lightning
+mdc_lightning.load(sys.argv[1]).classify(pandas.read_parquet(sys.argv[2]))
+"""
 
 
-def measure(title, *words):
+def measure(title, *words, program=("-m", "mdc_lightning"), expected=0):
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "mdc_lightning", *map(str, words)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, *program, *map(str, words)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, title
+    assert os.waitstatus_to_exitcode(status) == expected, title
     print(f"| {title} | {time.perf_counter() - start:.1f} | {usage.ru_maxrss / 1e3:.0f} |", flush=True)
 
 
@@ -55,6 +59,7 @@ def photos(table, scratch):
         measure(f"classify, {rows:,} photos", "classify", folder / "run", folder, "--out", folder / "answers.csv")
         measure(f"score, {rows:,} photos", "score", folder / "answers.csv", folder / "labels.csv")
         measure(f"inspect, {rows:,} photos", "inspect", folder / "labels.csv")
+    measure("export", "export", folder / "run", "--out", folder / "model.onnx")
 
 
 def features(table, scratch):
@@ -65,6 +70,13 @@ def features(table, scratch):
         made.to_csv(path, index=False)
         measure(f"run, {rows:,} rows of 20 features", "run", path, "--out", out, "--labels", "a", "b")
         measure(f"classify, {rows:,} rows", "classify", out, path, "--out", scratch / "answers.csv")
+        measure(f"score, {rows:,} rows", "score", scratch / "answers.csv", out)
+        measure(f"inspect, {rows:,} rows", "inspect", path, "--labels", "a", "b")
+        two = ["--methods", "BR", "M-Head", "--seeds=0", "--trainer.max_epochs=1", "--labels", "a", "b"]
+        measure(f"compare BR and one epoch of M-Head, {rows:,} rows", "compare", path, f"--out={out}-compared", *two)
+        measure(f"a misspelt label column, {rows:,} rows", "run", path, "--labels", "c", expected=2)
+        made.to_parquet(frame := path.with_suffix(".parquet"))
+        measure(f"Python: classify a DataFrame of {rows:,} rows", out, frame, program=("-c", API))
 
 
 def kram(table, scratch):

@@ -28,6 +28,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def read_spec(path: str | Path) -> dict[str, Any]:
+    """What a checkpoint knows about its data."""
+    return read_checkpoint(path)["hyper_parameters"]["spec"]
+
+
 def write_checkpoint(checkpoint: dict[str, Any], path: str | Path) -> None:
     """Save atomically."""
     buffer = io.BytesIO()  # torch.save would hide a full disk behind an obscure RuntimeError.

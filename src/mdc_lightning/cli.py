@@ -6,13 +6,14 @@ import gc
 import platform
 import sys
 from contextlib import suppress
+from dataclasses import fields
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import yaml
 
-from mdc_lightning.errors import InputError, check
+from mdc_lightning.errors import InputError, check, choices
 from mdc_lightning.files import to_json, write_text
 
 _LIGHTNING = {
@@ -21,6 +22,7 @@ _LIGHTNING = {
     "test": "score a checkpoint on the test rows",
     "predict": "write a checkpoint's answers for a DataModule's rows",
 }
+_LISTS = ("choose", "data.labels", "data.features", "data.categorical")
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
 _READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
 _OVERRIDES = "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
@@ -80,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     classify.add_argument("--confidence", type=float, help="MCC: stop reading above this probability")
     inspect.add_argument("--out", metavar="DIR", help="also write figures here")
     score.add_argument("predictions", metavar="PREDICTIONS", help="a table with 'image' or 'row', and the labels")
-    score.add_argument("truth", metavar="TRUTH", help=_DATA)
+    score.add_argument("truth", metavar="TRUTH", help=f"a run's folder, or {_DATA}")
     score.add_argument("--split", choices=["train", "val", "test", "all"], help="by default test, if the truth has it")
     score.add_argument("--out", metavar="FILE", help="also write every figure as JSON")
     export.add_argument("--out", required=True, metavar="FILE.onnx")
@@ -106,15 +108,17 @@ def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
             )
         except yaml.YAMLError as error:
             raise InputError(f"--{key} {text} is not a valid list or mapping.") from error
+        if key in _LISTS and isinstance(settings[key], str):
+            settings[key] = [settings[key]]
     return rest, settings
 
 
 def _glance(arguments: dict[str, Any], settings: dict[str, Any]) -> None:
     """Read the top of each table, so that a mistake there is told before the seconds that importing torch takes."""
-    from mdc_lightning.data.tables import need_column, read_head
+    from mdc_lightning.data.tables import TABLE_SUFFIXES, need_column, read_head
 
     for role in ("data", "inputs", "truth"):
-        if (path := arguments.get(role, "")).lower().endswith((".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")):
+        if (path := arguments.get(role, "")).lower().endswith(TABLE_SUFFIXES):
             columns = read_head(path, settings.get("data.encoding")).columns
             for name in arguments.get("labels", []):
                 need_column(columns, name, path)
@@ -141,8 +145,12 @@ def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> i
         export(**arguments)
         print(arguments["out"])
     elif command == "classify":
+        from mdc_lightning.data.streams import Reader
         from mdc_lightning.workflows.classify import classify
 
+        reading = [f"data.{field.name}" for field in fields(Reader) if field.name != "spec"]
+        for key in settings:
+            check(key in reading, f"classify has no setting --{key}. {choices(key, reading)}")
         return min(1, classify(**arguments, **{key.removeprefix("data."): value for key, value in settings.items()}))
     elif command == "inspect":
         from mdc_lightning.workflows.inspect import inspect

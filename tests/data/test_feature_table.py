@@ -37,6 +37,8 @@ def test_decimal_commas_gap_words_and_an_id_column_change_nothing(features):
         (["1.010", "1.02", "500,5"], "both decimal marks.*row 3.*row 4"),
         (["1", "2", "many"], "row 4: 'many'"),
         (["1", "2", "inf"], "row 4: 'inf'"),
+        ([f"{i % 40}%" for i in range(200)], "signs, units or words, such as '0%' in row 2"),
+        ([str(i) if i < 40 else "unknown" for i in range(200)], "'unknown' in row 42"),
         (["a.jpg", "b.jpg", "c.jpg"], "--data.image_column 'x'"),
     ],
 )
@@ -54,10 +56,32 @@ def test_sparse_arff_leaves_out_first_values():
     assert list(data.cells) == ["y"]
 
 
-def test_too_many_classes_are_refused():
-    Path("t.csv").write_text("x,y\n" + "".join(f"1,{i}\n" for i in range(10_001)))
-    with pytest.raises(InputError, match="limit is 10,000"):
-        _ = FeatureTableDataModule("t.csv", labels=["y"]).spec
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"y": range(10_001)}, "limit is 10,000"),
+        ({f"y{j}": "ab" for j in range(1_001)}, "limit is 1,000"),
+        ({"y": ["a", "b", "#N/A"]}, "spreadsheet's error, '#N/A'"),
+    ],
+)
+def test_labels_past_a_limit_or_with_a_spreadsheets_errors_are_refused(columns, message):
+    pd.DataFrame({"x": 1} | {name: list(cells) for name, cells in columns.items()}).to_csv("t.csv", index=False)
+    with pytest.raises(InputError, match=message):
+        _ = FeatureTableDataModule("t.csv", labels=list(columns)).spec
+
+
+def test_dates_and_a_filled_tables_confidences_are_no_features(features):
+    days = pd.date_range("2024-01-01", periods=100).strftime("%d.%m.%Y").tolist() * 3
+    read(features).assign(day=days, big_confidence=0.9).to_csv("t.csv", index=False)
+    assert FeatureTableDataModule("t.csv", labels=LABELS).inputs.shape == (300, 6)
+
+
+def test_copies_of_a_row_stay_on_one_side_unless_rows_agree_by_chance(features):
+    pd.concat([read(features)] * 3).assign(id=range(900)).to_csv("t.csv", index=False)
+    split = FeatureTableDataModule("t.csv", labels=LABELS).split
+    assert (split.reshape(3, 300) == split[:300]).all() and len(set(split)) == 3
+    coarse = FeatureTableDataModule("t.csv", labels=["big"], features=["shop", "kind"])
+    assert len(coarse.rows("test")) == 180
 
 
 @needs_shared

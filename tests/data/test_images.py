@@ -30,12 +30,21 @@ def test_exif_rotation_is_applied():
         (Image.new("RGB", (9, 9), (0, 0, 255)).quantize(), "a.gif", (0, 0, 255)),
         (Image.new("I;16", (9, 9), 128 * 257), "a.png", (128, 128, 128)),
         (Image.new("I;16", (9, 9), 128 * 257), "鞋.TIFF", (128, 128, 128)),
+        (Image.new("F", (9, 9), 1.01), "a.tif", (255, 255, 255)),
+        (Image.new("F", (9, 9), 128), "a.tif", (128, 128, 128)),
+        (Image.new("RGBA", (9, 9), (255, 0, 0, 0)).quantize(), "a.png", (255, 255, 255)),
         (Image.new("RGB", (9, 9), (0, 200, 0)), "é.WEBP", (0, 200, 0)),
     ],
 )
 def test_every_mode_becomes_the_colour_that_people_see(image, name, expected):
     image.save(name)
     assert np.abs(load_image(name, 8).astype(int) - expected).max() <= 3
+
+
+@pytest.mark.parametrize(("mode", "value"), [("I;16", 255), ("I", 100_000), ("F", 4000), ("F", float("nan"))])
+def test_a_deep_photo_that_would_turn_black_or_white_is_refused(mode, value):
+    Image.new(mode, (9, 9), value).save("a.tif")
+    assert "rescale" in load_images(["a.tif"], 8)[1][0]
 
 
 def test_a_photo_past_the_pixel_limit_is_refused(monkeypatch):
@@ -110,6 +119,35 @@ def test_a_folder_tree_needs_no_table(photos):
         Path("tree", folder, ".DS_Store").write_text("stray")
     labels = ImageTableDataModule("tree", labels=["type", "colour"]).cells
     assert labels.to_dict("list") == {"type": ["boot", "boot", "shoe"], "colour": ["blue", "red", "red"]}
+
+
+def make_tree(photos, folders):
+    for row, folder in enumerate(folders):
+        Path("tree", folder).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photos.parent / f"images/{row}.png", f"tree/{folder}/{row}.png")
+
+
+def test_a_tree_may_give_its_split_and_hold_links(photos):
+    make_tree(photos, ["Train/bus", "Train/train", "test/bus", "test/bus/@eaDir/x"])
+    Path("tree/Train/coach").symlink_to("bus")
+    Path("tree/Train/bus/up").symlink_to("..")
+    table = ImageTableDataModule("tree", labels=["type"]).table
+    assert table["split"].tolist() == ["Train"] * 3 + ["test"]
+    assert table["type"].tolist() == ["bus", "coach", "train", "bus"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "message"),
+    [
+        (["train/a", "test/a", "new/a"], None, "'new' beside its splits"),
+        (["boot/red", "shoe/red", "red"], None, "'red/2.png' lies 1 folders deep"),
+        (["boot/red", "shoe/red"], ["type", "type"], "2 different names"),
+    ],
+)
+def test_a_tree_that_would_be_misread_is_refused(folders, labels, message, photos):
+    make_tree(photos, folders)
+    with pytest.raises(InputError, match=message):
+        _ = ImageTableDataModule("tree", labels=labels).table
 
 
 def test_a_shift_is_a_crop_of_the_edge_padded_photo():

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import start
+from openpyxl import Workbook
 
 from mdc_lightning import InputError
+from mdc_lightning.data.cells import as_text
 from mdc_lightning.data.tables import read_table
 from mdc_lightning.data.writers import write_table
 
@@ -115,3 +117,33 @@ def test_a_mistake_at_the_top_of_a_table_is_told_before_torch_is_imported(words,
 def test_a_named_encoding_and_an_unnamed_index_column():
     Path("t.csv").write_bytes(",a,b\n0,é,1\n".encode("cp1252"))
     assert read_table("t.csv", "cp1252").to_dict("list") == {"a": ["é"], "b": ["1"]}
+
+
+def test_dates_long_ids_and_odd_cells_read_as_their_csv_would():
+    table = pd.DataFrame({"day": pd.to_datetime(["2024-02-01", None]), "id": [4006381333931, None], "n": [1, 2]})
+    table.to_parquet("t.parquet")
+    table.to_excel("t.xlsx", index=False)
+    expected = {"day": ["2024-02-01", ""], "id": ["4006381333931", ""], "n": ["1", "2"]}
+    for found in (read_table("t.parquet"), read_table("t.xlsx"), as_text(table)):
+        assert found.to_dict("list") == expected
+    assert as_text(pd.DataFrame({"v": [np.arange(2), np.nan, "x"]}))["v"].tolist() == ["[0 1]", "", "x"]
+
+
+def test_a_sheet_reads_as_its_author_sees_it():
+    book = Workbook()
+    sheet = book.active
+    for row in (["Shoes", None, "2024"], ["Image", "colour", "id"], ["1.jpg", "red", 7], ["2.jpg"], ["3.jpg", None, 9]):
+        sheet.append(row)
+    sheet.merge_cells("A1:B1")
+    sheet.merge_cells("B3:B4")
+    sheet["C3"].number_format = "000"
+    book.save("t.xlsx")
+    assert read_table("t.xlsx").to_numpy().tolist() == [
+        ["1.jpg", "red", "007"],
+        ["2.jpg", "red", ""],
+        ["3.jpg", "", "9"],
+    ]
+    sheet["C4"] = "=C3*2"
+    book.save("t.xlsx")
+    with pytest.raises(InputError, match="formula in C4 has no stored result"):
+        read_table("t.xlsx")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn import metrics as reference
+from torchmetrics import MetricCollection
 
 from mdc_lightning import metrics
 
@@ -77,3 +78,12 @@ def test_a_dimension_with_no_label_is_left_out_and_no_labels_give_nan():
     ):
         assert function(logits, target) == 1
         assert function(logits, torch.full((2, 2), -1)).isnan()
+
+
+def test_a_collection_keeps_its_metrics_apart():
+    kinds = metrics.InstanceAccuracy, metrics.HammingAccuracy, metrics.MeanMacroF1, metrics.MeanMacroAUC
+    together, apart = MetricCollection([kind(SIZES) for kind in kinds]), [kind(SIZES) for kind in kinds]
+    for seed in range(3):
+        for metric in (together, *apart):
+            metric.update(*random_case(seed))
+    assert together.compute() == {type(metric).__name__: metric.compute() for metric in apart}

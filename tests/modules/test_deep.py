@@ -1,6 +1,7 @@
 import shutil
 from copy import deepcopy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from helpers import accuracy, fit, make_photos, read, trainer
 from torch.testing import assert_close
 
 from mdc_lightning import InputError, load
-from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
+from mdc_lightning.data import Batch, FeatureTableDataModule, ImageTableDataModule
 from mdc_lightning.modules import (
     ClassicalBaseline,
     DimensionTeacher,
@@ -167,3 +168,20 @@ def test_a_training_step_never_reads_a_value_back(imbalance, photos):
     batch = data.on_after_batch_transfer(type(batch)(*(part.to("meta") for part in batch)), 0)
     module.training_step(batch, 0).backward()
     assert all(weight.grad.is_meta for weight in module.parameters())
+
+
+def test_by_default_training_mirrors_no_photo(photos):
+    left = torch.zeros(64, 8, 8, 3, dtype=torch.uint8)
+    left[:, :, :4] = 255
+    for settings, mirrored in (({}, False), ({"flip": True}, True)):
+        data = ImageTableDataModule(photos, **settings)
+        data.trainer = SimpleNamespace(training=True)
+        seen = data.on_after_batch_transfer(Batch(left, None, None), 0).inputs
+        assert bool(seen[:, :, -1].any()) == mirrored
+
+
+def test_a_compiled_network_keeps_its_keys(features):
+    data = FeatureTableDataModule(features, labels=["big"])
+    with torch.compiler.set_stance("force_eager"):
+        compiled = fit(MultiHead, data, compile=True)
+    assert compiled.state_dict().keys() == MultiHead(data.spec).state_dict().keys()

@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -7,23 +6,12 @@ import pandas as pd
 import pytest
 from helpers import read
 from PIL import Image
-from sklearn.metrics import f1_score
 
 from mdc_lightning import load
-from mdc_lightning.data import streams
+from mdc_lightning.data import ImageTableDataModule, streams
 from mdc_lightning.data.tables import read_table
 
 COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence"]
-
-
-def test_classify_and_score_reproduce_metrics_json(paper_run, photos, mdc):
-    mdc("classify", paper_run, photos.parent / "images", "--out=answers.csv", "--probabilities")
-    mdc("score", "answers.csv", paper_run / "config.yaml", "--out=scores.json")
-    scored, expected = (
-        json.loads(path.read_text())["test"] for path in (Path("scores.json"), paper_run / "metrics.json")
-    )
-    assert scored.pop("dimensions").keys() == expected.pop("dimensions").keys()
-    assert scored == pytest.approx(expected)
 
 
 def test_every_form_of_input_gives_the_same_answers(paper_run, photos, mdc):
@@ -71,7 +59,10 @@ def test_fill_answers_only_the_empty_cells_and_never_overwrites_its_input(paper_
     table.loc[0, "colour"] = "my own"
     table.to_csv("mine.csv", index=False)
     assert "overwrite" in mdc("classify", paper_run, "mine.csv", "--fill", "--out=./mine.csv", status=2)
-    mdc("classify", paper_run, "mine.csv", "--fill", "--out=filled.csv")
+    assert "overwrite" in mdc("classify", paper_run, photos.parent / "images", "--out=mine.csv", status=2)
+    for _ in range(2):
+        mdc("classify", paper_run, "mine.csv", "--fill", "--out=filled.csv")
+    assert ImageTableDataModule("filled.csv").spec["labels"]["names"] == ["colour", "type"]
     filled, empty = read("filled.csv"), table["type"] == ""
     assert filled[list(table)].mask(table == "", "").equals(table)
     assert filled["type"][empty].equals(load(paper_run).classify("mine.csv")["type"][empty])
@@ -92,23 +83,3 @@ def test_a_model_trained_on_decimal_commas_does_not_guess_at_thousands(features,
     Path("new.csv").write_text("x1;x2\n1.400;500\n")
     assert "decimals or thousands" in mdc("classify", "run", "new.csv", status=2)
     assert load("run").classify(pd.DataFrame({"x1": [1.405], "x2": [500]}))["big"][0] == "yes"
-
-
-def test_score_matches_any_order_and_counts_an_empty_answer_as_wrong(mdc):
-    Path("truth.csv").write_text("image,c\na/1.jpg,x\nb/1.jpg,y\n3.jpg,y\n4.jpg,\n5.jpg,z\n")
-    Path("theirs.csv").write_text("Image;C\n5.jpg;\n/data/b/1.jpg;y\n4.jpg;x\n/data/a/1.jpg;x\n3.jpg;w\n")
-    mdc("score", "theirs.csv", "truth.csv", "--out=s.json")
-    scored = json.loads(Path("s.json").read_text())["all"]
-    expected = f1_score(list("xyyz"), list("xyw-"), labels=list("xyz"), average="macro")
-    assert (scored["h_acc"], scored["mean_class_f1"], scored["mean_macro_auc"]) == (
-        0.5,
-        pytest.approx(expected),
-        None,
-    )
-    for rows, message in (
-        ("3.jpg,y", "lacks 4 of the 5"),
-        ("1.jpg,y", "could be"),
-        ("3.jpg,y\n3.jpg,x", "differing rows"),
-    ):
-        Path("theirs.csv").write_text(f"image,c\n{rows}\n")
-        assert message in mdc("score", "theirs.csv", "truth.csv", status=2)

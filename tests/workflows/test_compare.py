@@ -58,3 +58,12 @@ def test_folds(features, mdc):
     mdc("compare", features, "--out=run", "--labels", "big", "kind", "--methods=BR", "--folds=3")
     runs = pd.read_csv("run/runs.csv")
     assert runs["fold"].tolist() == [0, 1, 2] and runs["h_acc"].min() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["--folds=3", "--data.group=shop"], "too few rows, or groups"), (["--methods=MCC"], "needs --modalities")],
+)
+def test_a_comparison_that_cannot_finish_does_not_start(words, message, features, mdc):
+    assert message in mdc("compare", features, "--out=run", "--labels", "big", "kind", *words, status=2)
+    assert not list(Path().rglob("*.ckpt"))

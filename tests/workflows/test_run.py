@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import TINY, finish, make_photos, read, start
+from helpers import TINY, finish, make_features, make_photos, read, start
 
 import mdc_lightning
 
@@ -33,6 +33,28 @@ def test_the_default_recipe_prints_no_warning_and_can_be_fine_tuned(photos, tmp_
     )
     assert results["test"]["h_acc"] > 0.9
     assert mdc_lightning.load("tuned").labels.classes[0] == ["NA", "green", "red", "lime"]
+
+
+def test_fine_tuning_finds_the_models_pattern_and_its_dimensions_in_any_case(tmp_path, mdc):
+    table = read(make_photos(tmp_path, 40)).drop(columns="image").assign(id=range(40))
+    table.to_csv("old.csv", index=False)
+    table.assign(type="new").rename(columns={"colour": "Colour"}).to_csv("new.csv", index=False)
+    streamed = ["--data.image_pattern=images/{id}.png", "--data.max_cache_gb=0"]
+    mdc("run", "old.csv", "--out=old", "--trainer.max_epochs=1", *streamed, *TINY)
+    words = ["run", "new.csv", "--out=new", "--init_from=old", "--trainer.max_epochs=1"]
+    assert "has the backbone 'small'" in mdc(*words, "--model.backbone=resnet18", status=2)
+    mdc(*words)
+    labels = mdc_lightning.load("new").labels
+    assert labels.names == ["colour", "type"] and labels.classes[1] == ["<b>x</b>", "top", "new"]
+
+
+def test_fine_tuning_on_features_keeps_the_models_scaling(features, mdc):
+    mdc("run", features, "--out=old", "--labels=big", "--choose=mlp", "--data.features=x1", "--trainer.max_epochs=1")
+    words = ["run", make_features("new.csv", seed=1), "--out=new", "--init_from=old", "--trainer.max_epochs=30"]
+    assert "no feature 'x2'" in mdc(*words, "--data.features=[x1, x2]", status=2)
+    mdc(*words)
+    old, new = (mdc_lightning.load(name).module.spec["inputs"] for name in ("old", "new"))
+    assert old == new and metrics("new")["test"]["h_acc"] > 0.9
 
 
 def test_the_best_recipe_ends_in_one_model(photos, mdc):
@@ -129,6 +151,7 @@ def test_tuning_reuses_the_teachers_and_trains_the_chosen_values(folds, features
         (["--trainer.strategy=dpp"], "dpp"),
         (["--recipe=paper", "--stages.teacher.trainer.devices=2"], "same devices"),
         (["--data.missing=[red, green, NA]", "--labels=colour"], "no label in any training row"),
+        (["--trainer.max_epochs=0"], "nothing would be learned"),
         (["--recipe=mcc"], "no stages for photos"),
     ],
 )

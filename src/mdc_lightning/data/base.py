@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from pytorch_lightning import LightningDataModule
 
-from mdc_lightning.checkpoints import read_checkpoint
+from mdc_lightning.checkpoints import read_spec
 from mdc_lightning.data.batches import Batches, ShuffledBatches
 from mdc_lightning.data.cache import digest
 from mdc_lightning.data.columns import label_cells, label_columns, merge_classes, rare_classes
@@ -143,7 +143,11 @@ class TableDataModule(LightningDataModule):
     @cached_property
     def earlier(self) -> Spec | None:
         """The spec whose preprocessing applies, if it is not this table's own."""
-        return self.adopted or (read_checkpoint(self.init_from)["hyper_parameters"]["spec"] if self.init_from else None)
+        return self.adopted or (read_spec(self.init_from) if self.init_from else None)
+
+    @property
+    def earlier_labels(self) -> list[str]:
+        return self.earlier["labels"]["names"] if self.earlier else []
 
     @property
     def key_columns(self) -> list[str]:
@@ -152,18 +156,26 @@ class TableDataModule(LightningDataModule):
 
     @property
     def free_columns(self) -> list[str]:
-        """All but the key, split and group columns."""
+        """All but the key, split and group columns, and those that ``classify --fill`` adds."""
         taken = [find_column(self.table.columns, name) for name in ("split", self.group, *self.key_columns) if name]
+        filled = [name for name in self.label_names or self.table if f"{name}_confidence" in self.table]
+        taken += [f"{name}_{suffix}" for name in filled for suffix in ("confidence", "review")]
         return [name for name in self.table if name not in taken]
 
     @cached_property
     def written_cells(self) -> pd.DataFrame:
         """The label columns, before rare classes are merged."""
         if self.adopted:
-            found = {name: find_column(self.table.columns, name) for name in self.adopted["labels"]["names"]}
+            found = {name: find_column(self.table.columns, name) for name in self.earlier_labels}
             return label_cells(self.table, {name: column for name, column in found.items() if column})
         names = self.label_names or self.default_labels(self.free_columns)
-        return label_cells(self.table, label_columns(self.table, names, self.source))
+        columns = label_columns(self.table, names, self.source)
+        if guessed := [name for name in columns if f"{name}_confidence" in self.table]:
+            note(f"{self.source}: a model has filled in some of {listed(guessed)}; its answers count as true labels.")
+        old = {find_column(columns, name): name for name in self.earlier_labels}
+        if lost := [name for name in self.earlier_labels if not find_column(columns, name)]:
+            note(f"{self.source} has no labels for the earlier model's {listed(lost)}, so the new model lacks them.")
+        return label_cells(self.table, {old.get(column, column): column for column in columns})
 
     @cached_property
     def merged(self) -> dict[str, list[str]]:
@@ -183,7 +195,7 @@ class TableDataModule(LightningDataModule):
         given, groups = self.given_split(), link_rows(len(codes), self.links())
         split = Splitter(codes, groups, self.seed).split(given, self.val_share, self.test_share)
         if shared := np.isin(groups[split == TEST], groups[split == TRAIN]).sum():
-            note(f"{self.source}: its own split gives {shared} test rows a photo or group that training has too.")
+            note(f"{self.source}: its own split gives {shared} test rows an input or group that training has too.")
         return split
 
     def rows(self, split: str) -> np.ndarray:
@@ -236,7 +248,7 @@ class TableDataModule(LightningDataModule):
         return torch.from_numpy(LabelSpace(**self.spec["labels"]).encode(self.cells))
 
     def _note_unseen(self, name: str, unseen: np.ndarray) -> None:
-        if unseen.any():
+        if unseen.any() and isinstance(self.val_share, float):  # What one inner fold lacks is of no concern.
             classes = listed(self.cells[name][unseen].unique())
             note(f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}.")
 
@@ -249,8 +261,14 @@ class TableDataModule(LightningDataModule):
         labels = LabelSpace(**self.spec["labels"])
         for name in labels.names:
             need_column(self.cells.columns, name, self.source)
-        if not self.adopted or self.train_id == self.spec["train_id"]:
-            return self.rows(split)
+        rows = self.rows(split) if not self.adopted or self.train_id == self.spec["train_id"] else self._new_rows(split)
+        if self.adopted:
+            scored = np.isin(np.arange(len(self.target)), rows)
+            for j, name in enumerate(labels.names):
+                self._note_unseen(name, scored & (self.target[:, j] == labels.num_classes[j]).numpy())
+        return rows
+
+    def _new_rows(self, split: str) -> np.ndarray:
         known, mine = np.frombuffer(bytes.fromhex(self.spec["held_out"][split]), "<u8"), self.digests
         if OPEN not in self.given_split() and NAMES[split] in self.given_split():
             rows, which = self.rows(split), f"the rows that it marks {split}, whether or not the model trained on them"
@@ -259,9 +277,6 @@ class TableDataModule(LightningDataModule):
         else:
             rows, which = self.usable_rows, "all its rows, whether or not the model trained on them"
         note(f"{self.source} is not the training table with its split, so this scores {which}: {len(rows):,}.")
-        scored = np.isin(np.arange(len(self.target)), rows)
-        for j, name in enumerate(labels.names):
-            self._note_unseen(name, scored & (self.target[:, j] == labels.num_classes[j]).numpy())
         return rows
 
     def batches(self, rows: Sequence[int] | np.ndarray) -> Batches:

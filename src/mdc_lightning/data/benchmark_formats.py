@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.data.tables import as_text, read_table
+from mdc_lightning.data.cells import as_text
+from mdc_lightning.data.tables import read_table
 from mdc_lightning.errors import InputError, check, listed
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

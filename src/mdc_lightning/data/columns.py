@@ -9,6 +9,7 @@ from mdc_lightning.errors import check, listed, note
 MAX_DIMENSIONS = 1_000
 MAX_CLASSES = 10_000
 OTHER = "other"
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 def plausible_labels(table: pd.DataFrame, names: list[str], source: object) -> list[str]:
@@ -26,7 +27,7 @@ def plausible_labels(table: pd.DataFrame, names: list[str], source: object) -> l
     return labels
 
 
-def label_columns(table: pd.DataFrame, names: list[str], source: object) -> dict[str, str]:
+def label_columns(table: pd.DataFrame, names: list[str], source: object) -> list[str]:
     """Find the label columns, and hold them to the limits."""
     check(names, f"{source} has no label column with two classes or more.")
     check(
@@ -35,7 +36,13 @@ def label_columns(table: pd.DataFrame, names: list[str], source: object) -> dict
     )
     columns = list(dict.fromkeys(need_column(table.columns, name, source) for name in names))
     for name in columns:
-        classes = table[name][table[name] != ""].nunique()
+        values = set(table[name].unique()) - {""}
+        classes, faults = len(values), sorted(values & _SPREADSHEET_ERRORS)
+        check(
+            not faults,
+            f"{source}: column {name!r} holds a spreadsheet's error, {listed(faults)}. Mend it, or declare it a gap "
+            "with --data.missing.",
+        )
         check(
             classes <= MAX_CLASSES,
             f"{source}: column {name!r} has {classes:,} classes; the limit is {MAX_CLASSES:,}.",
@@ -45,7 +52,7 @@ def label_columns(table: pd.DataFrame, names: list[str], source: object) -> dict
             not clash,
             f"{source}: a table of predictions has its own column {name!r}. Rename the label column.",
         )
-    return {name: name for name in columns}
+    return columns
 
 
 def label_cells(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:

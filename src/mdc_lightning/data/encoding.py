@@ -29,6 +29,25 @@ def looks_unique(column: pd.Series) -> bool:
     return distinct == len(filled) >= 10 or distinct > max(30, len(filled) / 2)
 
 
+def named_like_id(name: str) -> bool:
+    return bool(re.search(r"(?i:^(id|index|row|unnamed: 0)$|[_ -]id$)|[a-z]I[dD]$", name))
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    """Whether a column has more dates than could serve as categories."""
+    return _mostly(column, r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([ T].*)?")
+
+
+def _holds_quantities(column: pd.Series) -> bool:
+    """The same for the likes of ``$12``, ``40%`` and ``3.5 kg``."""
+    return _mostly(column, r"\W{0,3}\d[\d.,' ]*(\W{0,3}| [a-zA-Z]{1,3})")
+
+
+def _mostly(column: pd.Series, pattern: str) -> bool:
+    values = column[column != ""].drop_duplicates()
+    return (len(values) > 30 or looks_unique(column)) and values.str.fullmatch(pattern).mean() >= 0.5
+
+
 def fit_encoding(
     table: pd.DataFrame, train: np.ndarray, decimal: Decimal, categorical: Collection[str], source: object
 ) -> list[Column]:
@@ -37,14 +56,17 @@ def fit_encoding(
     for name in table:
         column = table[name]
         values, bad = parse_numbers(column, decimal)
-        numeric = name not in categorical and bad.sum() <= np.isfinite(values).sum()
-        named_id = re.search(r"(?i:^(id|index|row|unnamed: 0)$|[_ -]id$)|[a-z]I[dD]$", name)
-        if name not in categorical and (named_id or not numeric) and looks_unique(column):
-            check(
-                numeric or column.str.fullmatch(r"\W{0,3}\d[\d.,' ]*\W{0,3}|").mean() < 0.5,
-                f"{source}: column {name!r} holds numbers with signs or units, such as {column[bad].max()!r}. "
-                "Leave the bare numbers.",
+        declared = name in categorical
+        numeric = not declared and bad.sum() <= np.isfinite(values).sum()
+        if not declared and not numeric and _holds_dates(column):
+            note(f"{source}: column {name!r} holds dates, so it is no feature. Derive columns such as the month.")
+        elif not declared and not numeric and _holds_quantities(column):
+            raise InputError(
+                f"{source}: column {name!r} holds numbers among signs, units or words, such as "
+                f"{column[bad].iloc[0]!r} in row {column.index[bad][0]}. Leave the bare numbers, declare a gap with "
+                "--data.missing, or name the column in --data.categorical."
             )
+        elif not declared and (named_like_id(name) or not numeric) and looks_unique(column):
             note(f"{source}: column {name!r} looks like an identifier or free text, so it is no feature.")
         elif numeric:
             _refuse_text(column, bad, source, ", or name the column in --data.categorical")
@@ -78,6 +100,8 @@ def encode(table: pd.DataFrame, encoding: Sequence[Column], decimal: Decimal, so
         else:
             values, bad = parse_numbers(column, decimal)
             _refuse_text(column, bad, source)
+            if not entry["gaps"] and np.isnan(values).any():
+                note(f"{source}: {name!r} has gaps, which no training row had. They take its mean.")
             encoded[:, start] = np.nan_to_num((values - entry["mean"]) / entry["std"]).clip(-LIMIT, LIMIT)
             if entry["gaps"]:
                 encoded[:, start + 1] = np.isnan(values)

@@ -12,8 +12,8 @@ from mdc_lightning.data.benchmark_formats import Described, read_described
 from mdc_lightning.data.encoding import Column, encode, fit_encoding, width_of
 from mdc_lightning.data.images import holds_images
 from mdc_lightning.data.numbers import Decimal, decimal_mark
-from mdc_lightning.data.splits import TEST, TRAIN
-from mdc_lightning.data.tables import is_delimited, need_column
+from mdc_lightning.data.splits import TEST, TRAIN, find_copies
+from mdc_lightning.data.tables import find_column, is_delimited, need_column
 from mdc_lightning.errors import check, listed
 
 
@@ -53,7 +53,7 @@ class FeatureTableDataModule(TableDataModule):
 
     def default_labels(self, others: list[str]) -> list[str]:
         self._refuse_images(others)
-        names = self.described.labels or (self.earlier["labels"]["names"] if self.earlier else [])
+        names = self.described.labels or self.earlier_labels
         check(
             names,
             f"{self.path} has no 'image' column, so it is a feature table. Say which of its columns are labels, "
@@ -82,6 +82,8 @@ class FeatureTableDataModule(TableDataModule):
                 f"The model takes photos, but {self.path} has features.",
             )
             names = [column["name"] for column in self.earlier["inputs"]["columns"]]
+            new = [name for name in self.features or [] if not find_column(names, name)]
+            check(self.adopted or not new, f"The earlier model has no feature {listed(new)}. To add one, train afresh.")
         else:
             names = self.features or [name for name in self.free_columns if name not in self.cells]
             self._refuse_images([] if self.features else names)
@@ -117,6 +119,9 @@ class FeatureTableDataModule(TableDataModule):
     def describe_inputs(self) -> dict[str, Any]:
         shape = [sum(map(width_of, self.columns))]
         return {"kind": "features", "shape": shape, "columns": self.columns, "decimal": self.mark}
+
+    def links(self) -> list[np.ndarray]:
+        return super().links() + find_copies(self.feature_cells)
 
     def given_split(self) -> np.ndarray:
         if not self.test_fold or len(self.described.folds) != self.test_fold[1]:

@@ -15,15 +15,15 @@ from mdc_lightning.data.batches import Batch
 from mdc_lightning.data.cache import Photos, cached_photos
 from mdc_lightning.data.columns import plausible_labels
 from mdc_lightning.data.images import (
-    find_images,
     image_names,
     load_image,
     locate,
     open_photo,
     pattern_columns,
 )
-from mdc_lightning.data.splits import SPELLINGS, UNUSED
+from mdc_lightning.data.splits import UNUSED
 from mdc_lightning.data.tables import find_column, need_column, read_table
+from mdc_lightning.data.trees import read_tree
 from mdc_lightning.errors import InputError, check, note
 
 _SIZES = range(8, 1025)
@@ -42,7 +42,6 @@ class ImageDataModule(TableDataModule):
     """
 
     root = Path()
-    pattern = "{image}"
 
     def __init__(
         self,
@@ -60,6 +59,11 @@ class ImageDataModule(TableDataModule):
         check(shift >= 0, f"shift is {shift}; it cannot be negative.")
         self.image_size, self.max_image_size, self.shift, self.flip = image_size, max_image_size, shift, flip
         self.skip_unreadable, self.max_cache_gb = skip_unreadable, max_cache_gb
+
+    @property
+    def pattern(self) -> str:
+        """What makes a row's path from its cells."""
+        return "{image}"
 
     @property
     def augments(self) -> bool:
@@ -127,7 +131,9 @@ class ImageDataModule(TableDataModule):
         return [need_column(self.table.columns, name, self.source) for name in pattern_columns(self.pattern)]
 
     def default_labels(self, others: list[str]) -> list[str]:
-        return plausible_labels(self.table, others, self.source)
+        known = [find_column(others, name) for name in self.earlier_labels]
+        new = plausible_labels(self.table, [name for name in others if name not in known], self.source)
+        return [name for name in others if name in known + new]
 
     def links(self) -> list[np.ndarray]:
         links, photos = super().links(), pd.factorize(self.digests)[0]
@@ -169,28 +175,16 @@ class ImageTableDataModule(ImageDataModule):
         super().__init__(**kwargs)
         self.source = self.path = Path(table).expanduser()
         self.root = self.path if self.path.is_dir() else self.path.parent
-        self.pattern = image_pattern or f"{{{image_column}}}"
+        self.given_pattern = image_pattern or f"{{{image_column}}}"
 
     def read(self) -> pd.DataFrame:
         if self.path.is_dir():
-            return self._read_tree()
-        table = read_table(self.path, self.encoding)
-        if self.adopted and self.pattern == "{image}" and not find_column(table.columns, "image"):
-            self.pattern = self.adopted["inputs"].get("pattern", self.pattern)
-        return table
+            return read_tree(self.path, self.label_names or self.earlier_labels, bool(self.adopted))
+        return read_table(self.path, self.encoding)
 
-    def _read_tree(self) -> pd.DataFrame:
-        photos = [path.relative_to(self.path) for path in find_images(self.path)]
-        check(photos, f"There are no photos under {self.path}.")
-        levels = pd.DataFrame([photo.parts[:-1] for photo in photos], dtype="str").fillna("")
-        has_split = bool(levels.shape[1] and levels[0].str.lower().isin(SPELLINGS).all())
-        depth = levels.shape[1] - has_split
-        names = self.label_names or (self.adopted and self.adopted["labels"]["names"]) or None
-        names = names or [f"level_{level + 1}" for level in range(depth)]
-        check(
-            len(names) == depth or (self.adopted and not depth),
-            f"The photos under {self.path} lie {depth} folders deep, so --labels must give {depth} names.",
-        )
-        levels.columns = ["split"] * has_split + names[:depth]
-        levels.insert(0, "image", [photo.as_posix() for photo in photos])
-        return levels.set_axis(levels.index + 1)
+    @property
+    def pattern(self) -> str:
+        """The user's; or for a table with no ``image`` column, that of an earlier model."""
+        if self.earlier and self.given_pattern == "{image}" and not find_column(self.table.columns, "image"):
+            return self.earlier["inputs"].get("pattern", self.given_pattern)
+        return self.given_pattern

@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mdc_lightning.data.tables import need_column
-from mdc_lightning.errors import InputError
+from mdc_lightning.errors import InputError, note
 
 Photo = str | Path | Image.Image | np.ndarray
 
@@ -46,12 +46,20 @@ def load_image(photo: Photo, size: int) -> np.ndarray:
         return _resize(image, size)
 
 
+def _eight_bits(values: np.ndarray) -> Image.Image:
+    """The scale is the format's, not the photo's own range, since brightness may be what tells the classes apart."""
+    top = float(values.max())
+    white = 65535 if values.dtype.kind != "f" else 1 if top <= 1.1 else 255
+    if not top <= 1.1 * white or 0 < top < white / 128:
+        raise ValueError(f"its values reach {top:g}, where white is {white}; rescale it")
+    if 0 < top < white / 16:
+        note(f"Some photos are nearly black, as white is {white}. If they hold 10 or 12 bits, rescale them to 16.")
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
 def _resize(image: Image.Image, size: int) -> np.ndarray:
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.asarray(image)
-        image = Image.fromarray(values * 255 if values.max() <= 1 else values)
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bits(np.asarray(image))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != "RGB":
@@ -99,14 +107,14 @@ def find_images(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename} ({error.strerror}).")
 
-    seen = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        # A link may lead back to a folder that has been walked.
-        real = Path(parent).resolve()
-        folders[:] = [] if real in seen else sorted(f for f in folders if not f.startswith((".", "__MACOSX")))
-        if real not in seen:
-            yield from (Path(parent, f) for f in sorted(files) if f.lower().endswith(SUFFIXES) and f[0] != ".")
-        seen.add(real)
+        here = Path(parent)
+        # A link may lead back to a folder above it.
+        if here != folder and here.is_symlink() and any(map(here.samefile, here.absolute().parents)):
+            folders.clear()
+            continue
+        folders[:] = sorted(f for f in folders if not f.startswith((".", "__MACOSX", "@eaDir")))
+        yield from (here / f for f in sorted(files) if f.lower().endswith(SUFFIXES) and f[0] != ".")
 
 
 def pattern_columns(pattern: str) -> list[str]:

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import median_low
 
@@ -20,6 +20,7 @@ from mdc_lightning.errors import InputError, check, listed, note
 FORMULA = r"'*[=+\-@]"
 SAMPLE_ROWS = 200
 _SEPARATORS = "\t;,|"
+_FILE = re.compile(r"\.[a-zA-Z]{3,4}\s*$")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
 
 Line = tuple[int, list[str]]
@@ -52,23 +53,25 @@ def _reach(cells: list[str]) -> int:
     return max((position for position, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
+def _count_titles(rows: list[list[str]]) -> int:
+    """How many rows stand above the header."""
+    for i, (cells, below) in enumerate(pairwise(rows[:10])):
+        if any(a.strip().lower() == "image" and _FILE.search(b) for a, b in zip(cells, below, strict=False)):
+            return i
+    # A title stops short of the columns that most rows fill; the header does not.
+    reach = median_low(map(_reach, rows[len(rows) // 2 :]))
+    filled = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
+    least = min(2, max(filled))
+    return next((i for i, cells in enumerate(rows) if _reach(cells) >= reach and filled[i] >= least), 0)
+
+
 def under_header(path: Path, lines: Iterator[Line], chunk_cells: int, delimited: bool) -> Iterator[pd.DataFrame]:
     """Find the header, and give the rows under it in pieces. Only in ``delimited`` text can a cell slip sideways."""
     # A row of nothing but dashes is a rule, or says that there are no units.
     filled = ((number, cells) for number, cells in lines if "".join(cells).replace("-", "").strip())
     sample = list(islice(filled, SAMPLE_ROWS))
     check(sample, f"{path} is empty.")
-    # A title stops short of the columns that most rows fill; the header does not.
-    reach = median_low(_reach(cells) for _, cells in sample[len(sample) // 2 :])
-    least = min(2, max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample))
-    titles = next(
-        (
-            i
-            for i, (_, cells) in enumerate(sample)
-            if _reach(cells) >= reach and sum(bool(cell.strip()) for cell in cells) >= least
-        ),
-        0,
-    )
+    titles = _count_titles([cells for _, cells in sample])
     number, cells = sample[titles]
     if titles:
         note(f"{path}: taking row {number} as the header, and what stands above it as a title.")
@@ -131,7 +134,11 @@ def _frame(path: Path, header: list[str], chunk: list[Line]) -> pd.DataFrame:
             columns[name] = column.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else column
         # pandas and R write their row numbers first, with no name.
         elif position or not column.str.fullmatch(r"\d*").all():
-            check((column == "").all(), f"{path}: column {position + 1} has values but no name in the header.")
+            check(
+                (column == "").all(),
+                f"{path}: column {position + 1} has values but no name in the header, which is taken to be "
+                f"{listed(header, 4)}. Name the column; or if that row is a title, delete it.",
+            )
     frame = pd.DataFrame(columns)
     header_again = frame.iloc[:, 0] == frame.columns[0]
     header_again[header_again] = (frame[header_again] == frame.columns).all(axis=1)

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from mdc_lightning.data.encoding import named_like_id
 from mdc_lightning.errors import check
 
 TRAIN, VAL, TEST, OPEN, UNUSED = 0, 1, 2, 3, 4
@@ -32,6 +33,21 @@ def parse_split(column: pd.Series, source: object) -> np.ndarray:
             f"{source}, row {row}: the split is {value!r}. Write train, val or test, or leave it empty.",
         )
     return codes.to_numpy(int, copy=True)
+
+
+def find_copies(features: pd.DataFrame) -> list[np.ndarray]:
+    """Codes that rows with the same features share, unless the features are so coarse that rows agree by chance."""
+    codes = []
+    for name, column in features.items():
+        if not named_like_id(name):
+            codes.append(pd.factorize(column)[0])
+            if codes[-1].max() + 1 == len(column):
+                return []
+    if len(codes) < 2:
+        return []
+    rows, kinds = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(codes))), index=False))
+    fine = sum(own.max() + 1 > max(30, len(kinds) / 2) for own in codes)
+    return [rows] if fine >= 2 else []
 
 
 def link_rows(rows: int, keys: list[np.ndarray]) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 from PIL import Image
 
 from mdc_lightning.data.benchmark_formats import is_described, read_described
+from mdc_lightning.data.cells import as_text
 from mdc_lightning.data.encoding import Column, encode
 from mdc_lightning.data.images import (
     SUFFIXES,
@@ -22,7 +23,7 @@ from mdc_lightning.data.images import (
     pattern_columns,
 )
 from mdc_lightning.data.numbers import Decimal, decimal_mark
-from mdc_lightning.data.tables import as_text, blanked, find_column, is_delimited, read_chunks
+from mdc_lightning.data.tables import blanked, find_column, is_delimited, read_chunks
 from mdc_lightning.errors import check
 
 _PIECE_BYTES = 6 << 20
@@ -59,6 +60,9 @@ class Reader:
     encoding: str | None = None
     decimal: Decimal | None = None
     missing: Sequence[str] | str = ()
+
+    def __post_init__(self) -> None:
+        check(self.decimal in (None, ".", ","), f"decimal is {self.decimal!r}; give ',' or '.'.")
 
     def pieces(self, inputs: Any) -> Iterator[Piece]:
         """``inputs`` is a path, a DataFrame, an array of rows, or photos: paths, Pillow images or arrays."""

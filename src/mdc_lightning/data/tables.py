@@ -5,17 +5,19 @@ import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mdc_lightning.data.cells import as_text, spell
 from mdc_lightning.data.layout import SAMPLE_ROWS, Line, find_separator, tidy, under_header
-from mdc_lightning.errors import InputError, check, choices, listed, note
+from mdc_lightning.data.sheets import sheet_lines
+from mdc_lightning.errors import InputError, check, choices, listed
 
+_TYPED = (".parquet", ".xlsx", ".jsonl")
+TABLE_SUFFIXES = (".csv", ".tsv", *_TYPED)
 _CHUNK_CELLS = 1_000_000
 _HEAD_CELLS = 50_000
 
@@ -32,21 +34,22 @@ def read_head(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
 
 def is_delimited(path: str | Path) -> bool:
     """Whether a table is CSV or the like, whose numbers are spelled in its author's locale."""
-    return Path(path).suffix.lower() not in (".parquet", ".xlsx", ".jsonl", ".mat", ".arff")
+    return Path(path).suffix.lower() not in (*_TYPED, ".mat", ".arff")
 
 
 def read_chunks(path: str | Path, encoding: str | None = None, cells: int = _CHUNK_CELLS) -> Iterator[pd.DataFrame]:
     """Read a table of any size in pieces of about so many cells; see :func:`read_table`."""
     path = Path(path).expanduser().absolute()
+    check(not path.is_dir(), f"{path} is a folder, where a table in one file is needed.")
     check(path.is_file(), f"There is no file {path}.")
     suffix = path.suffix.lower()
     check(suffix not in (".xls", ".ods", ".numbers"), f"{path}: save it as .xlsx or CSV.")
     if suffix == ".parquet":
         chunks = _parquet(path, cells)
     else:
-        lines = {".xlsx": _sheet, ".jsonl": _json_lines}.get(suffix, _delimited)(
-            path, "utf-8-sig" if (encoding or "utf8").lower() in ("utf-8", "utf8") else str(encoding)
-        )
+        codec = "utf-8-sig" if (encoding or "utf8").lower() in ("utf-8", "utf8") else str(encoding)
+        text_lines = _json_lines if suffix == ".jsonl" else _delimited
+        lines = sheet_lines(path) if suffix == ".xlsx" else text_lines(path, codec)
         chunks = under_header(path, lines, cells, is_delimited(path))
     rows = 0
     try:
@@ -59,29 +62,9 @@ def read_chunks(path: str | Path, encoding: str | None = None, cells: int = _CHU
             f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
             "as in --data.encoding cp1252. Predictions must be UTF-8."
         ) from error
-    except (OSError, BadZipFile, pa.ArrowException, LookupError) as error:
+    except (OSError, BadZipFile, pa.ArrowException, LookupError, SyntaxError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     check(rows, f"{path} has no rows under its header.")
-
-
-def as_text(table: pd.DataFrame | pa.RecordBatch, first_row: int = 1) -> pd.DataFrame:
-    """Spell a typed table as its CSV would, but with whole numbers whole even in a column with gaps."""
-
-    def spell(column: Any) -> pd.Series:
-        try:
-            text = pc.cast(pa.array(column, from_pandas=True), pa.string())
-        except pa.ArrowException:
-            return pd.Series([_spell(None if cell is pd.NA else cell) for cell in column.tolist()], dtype="str")
-        cells = pd.Series(text, dtype="str").fillna("").str.strip()
-        kind = pa.array(column[:1]).type
-        if pa.types.is_floating(kind):
-            return cells.mask(cells == "nan", "")
-        return cells.str.capitalize() if pa.types.is_boolean(kind) else cells
-
-    names = list(table.columns) if isinstance(table, pd.DataFrame) else table.column_names
-    check(len(set(names)) == len(names), f"Some columns have the same name: {listed(names)}.")
-    frame = pd.DataFrame({tidy(str(name)): spell(table[name]) for name in names})
-    return frame.set_axis(range(first_row, first_row + len(frame)))
 
 
 def blanked(table: pd.DataFrame, markers: list[str]) -> pd.DataFrame:
@@ -106,12 +89,6 @@ def need_column(columns: Iterable[str], name: str, source: object) -> str:
     return found
 
 
-def _spell(cell: object) -> str:
-    if cell is None or cell != cell:
-        return ""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-
-
 def _parquet(path: Path, cells: int) -> Iterator[pd.DataFrame]:
     with pq.ParquetFile(path) as file:
         columns = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
@@ -119,21 +96,6 @@ def _parquet(path: Path, cells: int) -> Iterator[pd.DataFrame]:
         for batch in file.iter_batches(max(1, cells // max(1, len(columns))), columns=columns):
             yield as_text(batch, row)
             row += len(batch)
-
-
-def _sheet(path: Path, encoding: str) -> Iterator[Line]:
-    from openpyxl import load_workbook
-
-    book = load_workbook(path, read_only=True, data_only=True)
-    try:
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        if len(sheets) > 1:
-            note(f"{path}: reading the first of {len(sheets)} sheets, {sheets[0].title!r}.")
-        sheets[0].reset_dimensions()  # Some writers state too small a range.
-        for number, row in enumerate(sheets[0].iter_rows(values_only=True), 1):
-            yield number, [_spell(cell) for cell in row]
-    finally:
-        book.close()
 
 
 def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
@@ -149,7 +111,7 @@ def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
                     header = list(record)
                     yield 0, header
                 check(set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks.")
-                yield number, [_spell(record.get(name)) for name in header]
+                yield number, [spell(record.get(name)) for name in header]
 
 
 def _delimited(path: Path, encoding: str) -> Iterator[Line]:

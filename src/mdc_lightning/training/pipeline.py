@@ -17,7 +17,7 @@ from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.training.cli import MDCCLI
 from mdc_lightning.training.folders import LAST, MODEL, claim, read_record
-from mdc_lightning.training.processes import join, on_rank_zero
+from mdc_lightning.training.processes import join, on_gpu, on_rank_zero
 from mdc_lightning.training.recipe import Recipe, references
 from mdc_lightning.training.settings import Settings, arguments, find_class, merged
 from mdc_lightning.training.sources import create_data
@@ -87,8 +87,8 @@ class Pipeline:
 
     def load(self, name: str) -> MDCModule:
         """A finished stage's model, on a GPU if it was trained on one."""
-        on_gpu = torch.cuda.is_available() and self.recipe.stages[name]["trainer"].get("accelerator") != "cpu"
-        return MDCModule.load_from_checkpoint(self.checkpoint(name), "cuda" if on_gpu else "cpu")
+        device = "cuda" if on_gpu(self.recipe.stages[name]["trainer"]) else "cpu"
+        return MDCModule.load_from_checkpoint(self.checkpoint(name), device)
 
     def evaluate(self, names: list[str], rows: np.ndarray) -> dict[str, Any]:
         """The metrics of one stage, or of several that each answer some dimensions, such as the teachers."""

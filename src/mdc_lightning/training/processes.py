@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
@@ -24,6 +25,11 @@ class _Team:
 
 
 _team = _Team()
+
+
+def on_gpu(trainer: Mapping[str, Any]) -> bool:
+    """Whether a Trainer with these settings uses CUDA."""
+    return trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda") and torch.cuda.is_available()
 
 
 def join(trainer: Mapping[str, Any]) -> None:

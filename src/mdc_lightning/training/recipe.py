@@ -5,15 +5,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mdc_lightning.checkpoints import plain
 from mdc_lightning.data import ImageDataModule, TableDataModule
 from mdc_lightning.errors import check, choices
 from mdc_lightning.files import slug
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.artifacts import sources
-from mdc_lightning.training.processes import HARDWARE
+from mdc_lightning.training.processes import HARDWARE, on_gpu
 from mdc_lightning.training.schedule import Schedule
 from mdc_lightning.training.settings import (
     Settings,
@@ -101,8 +99,8 @@ def resolve(source: str | Path, recipe: Settings, overrides: Settings) -> tuple[
         check(key in known, f"There is no setting --{key}. {choices(key, known)}")
     own = data_settings(source, overrides.get("data", {}))
     photos = issubclass(find_class(own["class_path"], TableDataModule), ImageDataModule)
-    on_gpu = photos and torch.cuda.is_available() and overrides.get("trainer", {}).get("accelerator") != "cpu"
-    recipe = merged(recipe, recipe.get("images" if photos else "features"), recipe.get("gpu") if on_gpu else None)
+    for_gpu = recipe.get("gpu") if photos and on_gpu(overrides.get("trainer", {})) else None
+    recipe = merged(recipe, recipe.get("images" if photos else "features"), for_gpu)
     for key in recipe:
         check(
             key in (*known, "images", "features", "gpu"),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mdc_lightning.checkpoints import read_spec
 from mdc_lightning.data import TableDataModule
 from mdc_lightning.data.benchmark_formats import is_described
 from mdc_lightning.data.tables import find_column, read_head
@@ -25,6 +26,8 @@ def data_settings(source: str | Path, given: Settings) -> Settings:
         check("class_path" in settings, f"{path} must name a DataModule, under data.class_path.")
         return merged(settings, given)
     photos = path.is_dir() or given.get("image_column") or given.get("image_pattern")
+    if given.get("init_from") and not photos:
+        photos = read_spec(given["init_from"])["inputs"]["kind"] == "image"
     if not photos and not is_described(path) and not given.get("features"):
         photos = find_column(read_head(path, given.get("encoding")).columns, "image")
     return merged(

@@ -18,12 +18,12 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
 from mdc_lightning.data import TableDataModule
-from mdc_lightning.errors import note
+from mdc_lightning.errors import check, note
 from mdc_lightning.files import to_json, write_text
 from mdc_lightning.modules import MDCModule, MultiHead
 from mdc_lightning.modules.callbacks import FitProgress, Stopwatch
 from mdc_lightning.training.folders import LAST, MODEL, RECORD, claim, read_record
-from mdc_lightning.training.processes import on_rank_zero
+from mdc_lightning.training.processes import on_gpu, on_rank_zero
 from mdc_lightning.training.schedule import Schedule
 from mdc_lightning.training.tracking import Tracking
 
@@ -72,6 +72,7 @@ def trainer_settings(
     }
     callbacks = [*_as_list(given["callbacks"]), Stopwatch()]
     epochs = given["max_epochs"] if module.by_gradient else 1
+    check(0 not in (epochs, given["max_steps"]), "With trainer.max_epochs or max_steps at 0, nothing would be learned.")
     if epochs is None and given["max_steps"] == -1:
         world = dist.get_world_size() if dist.is_initialized() else 1
         epochs = schedule.epochs_for(module.spec["train_rows"], data.batch_size * world)
@@ -94,7 +95,7 @@ def trainer_settings(
             callbacks.append(FitProgress(folder.name))
     if given["logger"] in (None, True):
         settings["logger"] = CSVLogger(folder, "logs")
-    if given["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available() and isinstance(module, MultiHead):
+    if on_gpu(given) and isinstance(module, MultiHead):
         mixed = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
         settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]

@@ -4,6 +4,7 @@ import math
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,7 +17,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from mdc_lightning.data.streams import Piece, Reader
-from mdc_lightning.data.tables import find_column
+from mdc_lightning.data.tables import find_column, read_head
 from mdc_lightning.data.writers import write_csv, write_table
 from mdc_lightning.decisions import review_threshold
 from mdc_lightning.errors import InputError, check, choices, listed, note
@@ -225,11 +226,19 @@ class Model:
         return pd.concat([table, answers], axis=1)
 
 
+def _holds_answers(path: str | Path) -> bool:
+    with suppress(InputError):
+        return any(name.endswith("_confidence") for name in read_head(path))
+    return False
+
+
 def classify(model: str | Path, inputs: str | Path, out: str | Path | None = None, **options: Any) -> int:
     """Write the answers to a file, or as CSV to standard output. Returns how many photos could not be read."""
-    for given in (model, inputs):
-        same = out and Path(out).exists() and Path(given).exists() and Path(out).samefile(given)
-        check(not same, f"--out would overwrite {given}. Give another name.")
+    if out and Path(out).is_file() and Path(out).stat().st_size:
+        check(
+            _holds_answers(out) and not (Path(inputs).exists() and Path(out).samefile(inputs)),
+            f"--out would overwrite {out}, and only earlier answers are overwritten. Give another name.",
+        )
     loaded, failures = load(model, "cuda" if torch.cuda.is_available() else "cpu"), 0
 
     def tables() -> Iterator[pd.DataFrame]:

@@ -58,18 +58,26 @@ def compare(
     titles = {title.casefold(): title for title in resolved.methods}
     wanted = [Path(name).stem if is_yaml(name) else name for name in methods or resolved.methods]
     for name in wanted:
+        check(name.casefold() in titles or not name.upper().startswith("MCC"), "MCC needs --modalities.")
         check(name.casefold() in titles, f"There is no method {name!r}. {choices(name, resolved.methods)}")
     chosen = {titles[name.casefold()]: resolved.methods[titles[name.casefold()]] for name in wanted}
     check(chosen, "The recipe names no methods to compare.")
     check(folds is None or folds > 1, f"--folds is {folds}; it must be at least 2.")
     check(folds or len(module.rows("test")), f"{module.source} has no test rows. Mark some, or give --folds.")
     seeds = list(dict.fromkeys(seeds or ([0] if folds else [0, 1, 2])))
-    check(min(seeds) >= 0, "--seeds cannot be negative.")
+    check(0 <= min(seeds) <= max(seeds) < 2**32, f"--seeds must be from 0 to {2**32 - 1}.")
 
     with opened(resolved, module, Path(out)) as whole:
+
+        def divided(fold: int | None) -> Pipeline:
+            return whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
+
+        if folds:  # The last is the smallest.
+            enough = len(divided(folds - 1).data.rows("test"))
+            check(enough, f"{module.source} has too few rows, or groups of rows, for {folds} folds.")
         records = []
         for fold in range(folds) if folds else [None]:
-            part = whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
+            part = divided(fold)
             part.recipe = replace(part.recipe, stages=merged(resolved.stages))
             needed = part.needed([name for names in chosen.values() for name in names])
             tune(part.variant(f"seed-{resolved.seed}"), needed, part.folder)

@@ -61,7 +61,9 @@ def run(
         overrides = merged({"data": {"init_from": str(init_from)}}, overrides)
     resolved, module = resolve(data, template, overrides)
     if init_from:
-        _start_from(resolved.stages, Path(init_from).expanduser().absolute())
+        _start_from(
+            resolved.stages, Path(init_from).expanduser().absolute(), overrides.get("model", {}).get("backbone")
+        )
     folder = Path(out or f"runs/{Path(data).absolute().stem}-{Path(recipe or default).stem}")
     with opened(resolved, module, folder) as pipeline:
         tune(pipeline, list(resolved.stages), pipeline.folder)
@@ -72,7 +74,7 @@ def run(
         return on_rank_zero(partial(_finish, pipeline, final, title, tsne))
 
 
-def _start_from(stages: dict[str, Settings], checkpoint: Path) -> None:
+def _start_from(stages: dict[str, Settings], checkpoint: Path, backbone: str | None) -> None:
     """Give every stage that would start afresh the earlier model's backbone and weights."""
     earlier = MDCModule.load_from_checkpoint(checkpoint)
     if not isinstance(earlier, MultiHead):
@@ -80,6 +82,10 @@ def _start_from(stages: dict[str, Settings], checkpoint: Path) -> None:
             f"{checkpoint} holds a {type(earlier).__name__}, and only deep models can be fine-tuned. Train afresh "
             "on the old and new rows together; --choose '[mlp]' gives a model that can be fine-tuned later."
         )
+    check(
+        backbone in (None, earlier.backbone),
+        f"{checkpoint} has the backbone {earlier.backbone!r}. Leave out model.backbone.",
+    )
     for name, stage in stages.items():
         kind = find_class(stage["model"]["class_path"], MDCModule)
         check(
