@@ -140,7 +140,7 @@ def test_a_tree_may_give_its_split_and_hold_links(photos):
     ("folders", "labels", "message"),
     [
         (["train/a", "test/a", "new/a"], None, "'new' beside its splits"),
-        (["boot/red", "shoe/red", "red"], None, "'red/2.png' lies 1 folders deep"),
+        (["boot/red", "shoe/red", "red"], None, "'red/2.png' lies at depth 1"),
         (["boot/red", "shoe/red"], ["type", "type"], "2 different names"),
     ],
 )

@@ -35,6 +35,8 @@ def open_photo(path: str | Path) -> Image.Image:
 def load_image(photo: Photo, size: int) -> np.ndarray:
     """``(size, size, 3)`` uint8, by ``RESIZE_RULE``."""
     if isinstance(photo, np.ndarray):
+        if photo.ndim != 2 and (photo.dtype != np.uint8 or photo.shape[2:] not in ((3,), (4,))):
+            raise ValueError(f"a {photo.dtype} array of shape {photo.shape}; give uint8 (height, width, 3)")
         photo = Image.fromarray(photo)
     if isinstance(photo, Image.Image):
         return _resize(ImageOps.exif_transpose(photo), size)

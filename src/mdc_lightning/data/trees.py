@@ -28,7 +28,7 @@ def read_tree(root: Path, names: list[str] | None, unlabelled: bool = False) -> 
     for photo in photos:
         if len(photo.parts) - 1 != usual:
             raise InputError(
-                f"{root}: {str(photo)!r} lies {len(photo.parts) - 1} folders deep, and most photos {usual}. Move it; "
+                f"{root}: {str(photo)!r} lies at depth {len(photo.parts) - 1}, and most photos at {usual}. Move it; "
                 "for photos that lack a label, use a table."
             )
         if str(photo).encode(errors="ignore").decode() != str(photo):

@@ -114,7 +114,10 @@ def _dimensions(data: TableDataModule, predicted: pd.DataFrame, rows: np.ndarray
         and name not in sure
         and (looks_unique(data.table[name]) or predicted[column].tolist() == data.table[name].iloc[rows].tolist())
     ]
-    check(sure or not carried, f"{listed(carried)} in {source} may be no predictions. Name those with --labels.")
+    check(
+        sure or not carried,
+        f"{source}: {listed(carried)} may be copied from the truth. Name the predicted columns with --labels.",
+    )
     names = [name for name, column in shared.items() if column and name not in carried]
     check(names, f"{source} has none of the label columns of {data.source}: {listed(shared)}.")
     if isinstance(data, ImageDataModule) and (absent := [name for name in shared if name not in names]):
