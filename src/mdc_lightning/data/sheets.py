@@ -10,7 +10,7 @@ from mdc_lightning.data.layout import Line
 from mdc_lightning.errors import InputError, note
 
 # openpyxl's streaming mode tells neither which cells are merged, nor an empty cell from a formula with no result.
-_MERGED = re.compile(rb'<mergeCell ref="(\w+:\w+)"')
+_MERGED = re.compile(rb'[<:]mergeCell ref="(\w+:\w+)"')
 _NO_RESULT = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*?(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
 
 
