@@ -83,3 +83,11 @@ def test_a_model_trained_on_decimal_commas_does_not_guess_at_thousands(features,
     Path("new.csv").write_text("x1;x2\n1.400;500\n")
     assert "decimals or thousands" in mdc("classify", "run", "new.csv", status=2)
     assert load("run").classify(pd.DataFrame({"x1": [1.405], "x2": [500]}))["big"][0] == "yes"
+
+
+def test_a_dataframe_gives_the_same_answers_in_pieces(features, mdc, monkeypatch):
+    mdc("run", features, "--out=run", "--labels=big", "--choose=logistic")
+    model, frame = load("run"), read(features)
+    monkeypatch.setattr(streams, "CHUNK_CELLS", 600)
+    assert len(list(model.stream(frame))) == 3
+    pd.testing.assert_frame_equal(model.classify(frame), model.classify(features), atol=1e-5)

@@ -46,6 +46,8 @@ def _tails(name: str) -> Iterator[str]:
 def match_rows(predicted: pd.DataFrame, data: TableDataModule, rows: np.ndarray, source: object) -> list[int]:
     """Each scored row's position among the predictions. Paths match if one is the end of the other."""
     keys, true_keys = _keys(predicted, data, source)
+    if keys.is_unique and (exact := pd.Index(keys).get_indexer(true_keys.iloc[rows])).min() >= 0:
+        return exact.tolist()
     whole: dict[str, list[int]] = {}
     ends: dict[str, list[int]] = {}
     for position, key in enumerate(keys):

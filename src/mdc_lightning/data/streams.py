@@ -23,7 +23,7 @@ from mdc_lightning.data.images import (
     pattern_columns,
 )
 from mdc_lightning.data.numbers import Decimal, decimal_mark
-from mdc_lightning.data.tables import blanked, find_column, is_delimited, read_chunks
+from mdc_lightning.data.tables import CHUNK_CELLS, blanked, find_column, is_delimited, read_chunks
 from mdc_lightning.errors import check
 
 _PIECE_BYTES = 6 << 20
@@ -90,9 +90,9 @@ class Reader:
 
     def encoded(self, rows: Any, columns: Sequence[Column], source: object) -> np.ndarray:
         """Encode a DataFrame, or an array whose columns are in the model's order."""
-        return self._encode(self._text(rows, columns, source), columns, source)
+        return self._encode(as_text(self._frame(rows, columns, source)), columns, source)
 
-    def _text(self, rows: Any, columns: Sequence[Column], source: object) -> pd.DataFrame:
+    def _frame(self, rows: Any, columns: Sequence[Column], source: object) -> pd.DataFrame:
         if not isinstance(rows, pd.DataFrame):
             rows = pd.DataFrame(rows)
             check(
@@ -100,7 +100,7 @@ class Reader:
                 f"{source} has {rows.shape[1]} columns, where {len(columns)} are needed.",
             )
             rows.columns = [column["name"] for column in columns]
-        return as_text(rows)
+        return rows
 
     def _encode(self, table: pd.DataFrame, columns: Sequence[Column], source: object) -> np.ndarray:
         table = self.blank(table)
@@ -114,7 +114,11 @@ class Reader:
     def _features(self, inputs: Any, source: object) -> Iterator[Piece]:
         columns = self.spec["columns"]
         if not isinstance(inputs, str | Path):
-            tables: Iterable[pd.DataFrame] = [self._text(inputs, columns, source)]
+            frame = self._frame(inputs, columns, source)
+            step = max(1, CHUNK_CELLS // max(1, frame.shape[1]))
+            tables: Iterable[pd.DataFrame] = (
+                as_text(frame.iloc[start : start + step], start + 1) for start in range(0, len(frame), step)
+            )
         elif is_described(inputs):
             tables = [read_described(inputs, self.encoding).table]
         else:

@@ -18,7 +18,7 @@ from mdc_lightning.errors import InputError, check, choices, listed
 
 _TYPED = (".parquet", ".xlsx", ".jsonl")
 TABLE_SUFFIXES = (".csv", ".tsv", *_TYPED)
-_CHUNK_CELLS = 1_000_000
+CHUNK_CELLS = 1_000_000
 _HEAD_CELLS = 50_000
 
 
@@ -37,7 +37,7 @@ def is_delimited(path: str | Path) -> bool:
     return Path(path).suffix.lower() not in (*_TYPED, ".mat", ".arff")
 
 
-def read_chunks(path: str | Path, encoding: str | None = None, cells: int = _CHUNK_CELLS) -> Iterator[pd.DataFrame]:
+def read_chunks(path: str | Path, encoding: str | None = None, cells: int = CHUNK_CELLS) -> Iterator[pd.DataFrame]:
     """Read a table of any size in pieces of about so many cells; see :func:`read_table`."""
     path = Path(path).expanduser().absolute()
     check(not path.is_dir(), f"{path} is a folder, where a table in one file is needed.")
