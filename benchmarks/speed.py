@@ -72,6 +72,7 @@ def fit_both(data, scratch, method, model, epochs, flags=(), out=None):
     settings = {
         "devices": 1,
         "enable_progress_bar": False,
+        "enable_model_summary": False,
         "num_sanity_val_steps": 0,
         "default_root_dir": scratch,
     }
@@ -141,7 +142,7 @@ def prediction(data, scratch):
     module = MultiHead(data.spec)
     write_checkpoint(module.checkpoint(), scratch / "model.ckpt")
     folder, out = Path(data.paths[0]).parent, scratch / "answers.csv"
-    theirs = timed(lambda: plain.classify(plain.Plain(module.labels.num_classes).eval(), folder, out))
+    theirs = timed(lambda: plain.classify(plain.Plain(module.labels.num_classes).eval(), folder, scratch / "plain.csv"))
     show("Label a folder", theirs, timed(lambda: classify(scratch / "model.ckpt", folder, out)))
 
     export(scratch / "model.ckpt", scratch / "model.onnx")
