@@ -16,9 +16,9 @@ import torch
 from mdc_lightning import load, run
 from mdc_lightning.data import FeatureTableDataModule
 from mdc_lightning.metrics import summarise
+from mdc_lightning.recipes.sources import open_data
 from mdc_lightning.reporting.comparison import aggregate, markdown
 from mdc_lightning.reporting.findings import calibration_error
-from mdc_lightning.training.sources import open_data
 from mdc_lightning.workflows.compare import compare
 
 
@@ -62,7 +62,7 @@ def ingredients(options):
             records.append({"method": f"{name}, {change}", **json.loads((folder / "metrics.json").read_text())["val"]})
         module = load(options.out / f"{name}-fast-0").module
         module.rule.strength.zero_()
-        rows = open_data(data, {"data": {"image_size": module.spec["inputs"]["shape"][0]}})
+        rows = open_data(data, {"data": {"image_size": module.schema.main.shape[0]}})
         val = rows.rows("val")
         unbiased = summarise(module.predict_all(rows.batches(val)), rows.target[val], module.labels)
         records.append({"method": f"{name}, no bias after training", **unbiased})
@@ -114,7 +114,7 @@ def tables(options):
 def mcc(options):
     halves = [FeatureTableDataModule(options.tables / f"scene-{half}.arff") for half in ("train", "test")]
     options.out.mkdir(parents=True, exist_ok=True)
-    pd.concat(half.table for half in halves).to_csv(options.out / "scene.csv", index=False)
+    pd.concat(half.described.table for half in halves).to_csv(options.out / "scene.csv", index=False)
     sets = [
         (options.tables / "emotions.arff", None, [32, 32, 8]),
         (options.out / "scene.csv", list(halves[0].cells), [49] * 6),
@@ -139,7 +139,9 @@ def mcc(options):
                 module = load(folder / f"fold-{fold}-of-10" / "seed-0" / f"method-{mode}").module
                 for threshold in (0.5, 0.6, 0.7, 0.8, 0.9, 1.0):
                     with torch.no_grad():
-                        figures = summarise(module.predict(inputs, confidence=threshold), target, module.labels)
+                        figures = summarise(
+                            module.predict({"features": inputs}, confidence=threshold), target, module.labels
+                        )
                     records.append({"mode": mode, "confidence": threshold, **figures})
         print(pd.DataFrame(records).groupby(["mode", "confidence"])[["micro_f1", "mean_cost", "paid_cost"]].mean())
 

@@ -19,7 +19,7 @@ from pytorch_lightning import Callback, Trainer
 from mdc_lightning import metrics as ours
 from mdc_lightning.checkpoints import write_checkpoint
 from mdc_lightning.data import ImageTableDataModule
-from mdc_lightning.data.images import load_image
+from mdc_lightning.inputs.images import load_image
 from mdc_lightning.modules import MultiHead
 from mdc_lightning.training.cli import MDCCLI
 from mdc_lightning.training.stage import quiet_libraries
@@ -51,6 +51,10 @@ def laps(fit):
     return Laps.marks[1] - start, [b - a for a, b in pairwise(Laps.marks)]
 
 
+def paths(data):
+    return (f"{data.root}/" + data.prepared.keys).to_numpy()
+
+
 def timed(job, repeats=3):
     seconds = []
     for _ in range(repeats):
@@ -66,7 +70,7 @@ def show(job, theirs, mine):
 
 def fit_both(data, scratch, method, model, epochs, flags=(), out=None):
     loaders = [
-        plain.loader([data.paths[i] for i in data.rows(s)], data.target[data.rows(s)], train=s == "train")
+        plain.loader(paths(data)[data.rows(s)].tolist(), data.target[data.rows(s)], train=s == "train")
         for s in ("train", "val")
     ]
     settings = {
@@ -141,7 +145,7 @@ def prediction(data, scratch):
 
     module = MultiHead(data.spec)
     write_checkpoint(module.checkpoint(), scratch / "model.ckpt")
-    folder, out = Path(data.paths[0]).parent, scratch / "answers.csv"
+    folder, out = Path(paths(data)[0]).parent, scratch / "answers.csv"
     theirs = timed(lambda: plain.classify(plain.Plain(module.labels.num_classes).eval(), folder, scratch / "plain.csv"))
     show("Label a folder", theirs, timed(lambda: classify(scratch / "model.ckpt", folder, out)))
 
@@ -155,7 +159,7 @@ def prediction(data, scratch):
 
 def decoding(data, scratch):
     path = scratch / "large.jpg"
-    smooth = np.asarray(Image.open(data.paths[0]).convert("RGB").resize((4000, 3000), Image.Resampling.BICUBIC))
+    smooth = np.asarray(Image.open(paths(data)[0]).convert("RGB").resize((4000, 3000), Image.Resampling.BICUBIC))
     grain = np.random.default_rng(0).normal(0, 3, (3000, 4000, 1))
     Image.fromarray((0.9 * smooth + grain).clip(0, 255).astype(np.uint8)).save(path, quality=90)
     theirs = timed(lambda: Image.open(path).convert("RGB").resize((64, 64), Image.Resampling.BICUBIC), 9)

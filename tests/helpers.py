@@ -46,7 +46,7 @@ def make_features(path, rows=300, seed=0):
     table = table.round(4).assign(shop=rng.choice(["north", "south"], rows))
     table.loc[::9, "x3"] = np.nan
     table["big"] = np.where(table.x1 > 0.3, "yes", "no")
-    table["kind"] = np.where(table.shop == "north", "01", np.where(table.x2 > 500, "1", "1.0"))
+    table["kind"] = np.where(table.shop == "north", "01", np.where(table.x2 > 500, "2", "3.0"))
     table.to_csv(path, index=False)
     return path
 
@@ -89,3 +89,33 @@ def finish(process):
     out, err = process.communicate(timeout=280)
     assert process.returncode == 0, err
     return out, err
+
+
+def noisy_table(rows, seed=0):
+    """Six features, and two labels that they only partly explain, so that a model gains much from having seen a row."""
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(rows, 6)).round(4)
+    table = pd.DataFrame(values).add_prefix("f")
+    table["kind"] = [f"k{k}" for k in (values[:, :4] + rng.normal(size=(rows, 4))).argmax(1)]
+    table["grade"] = (np.digitize(values[:, 4] + rng.normal(size=rows), [-1, 0, 1]) + 1).astype(str)
+    return table
+
+
+def h_acc(model, table):
+    """Counted here, from the answers alone."""
+    answers, names = model.classify(table.drop(columns=model.labels.names)), model.labels.names
+    return (answers[names].to_numpy() == table[names].to_numpy()).mean()
+
+
+def make_scenes(folder, rows, first=0):
+    """Smooth, distinct JPEG photos of 48 pixels. The label is only partly in the photo."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    records = []
+    for row in range(first, first + rows):
+        rng = np.random.default_rng(row)
+        coarse = rng.integers(256, size=(5, 5, 3), dtype=np.uint8)
+        Image.fromarray(coarse).resize((48, 48), Image.Resampling.BICUBIC).save(
+            folder / f"images/{row}.jpg", quality=95
+        )
+        records.append({"image": f"images/{row}.jpg", "tone": "abc"[(coarse[2, 2] + rng.normal(0, 80, 3)).argmax()]})
+    return pd.DataFrame(records)

@@ -46,7 +46,7 @@ def test_a_checkpoint_alone_gives_the_trained_answers(seed):
     rng = np.random.default_rng(seed)
     table, labels = random_table(rng)
     table.to_csv("t.csv", index=False)
-    data = FeatureTableDataModule("t.csv", labels=labels, val_fraction=0.6)
+    data = FeatureTableDataModule("t.csv", labels=labels, val_fraction=0.6, exact_labels=True)
     kind, settings = random_method(seed, rng, labels)
     module = fit(kind, data, 1, "model.ckpt", **settings)
     expected = module.predict_all(data.batches(np.arange(len(table))))

@@ -3,10 +3,10 @@
 import argparse
 import ctypes
 import gc
+import json
 import platform
 import sys
 from contextlib import suppress
-from dataclasses import fields
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -15,6 +15,7 @@ import yaml
 
 from mdc_lightning.errors import InputError, check, choices
 from mdc_lightning.files import to_json, write_text
+from mdc_lightning.outputs import replaceable
 
 _LIGHTNING = {
     "fit": "train one model, from LightningCLI configs",
@@ -23,6 +24,8 @@ _LIGHTNING = {
     "predict": "write a checkpoint's answers for a DataModule's rows",
 }
 _LISTS = ("choose", "data.labels", "data.features", "data.categorical")
+_MARKERS = ("missing", "missing_labels", "missing_inputs")
+_CLASSIFY_SETTINGS = [f"data.{key}" for key in ("image_column", "image_pattern", "encoding", "decimal", *_MARKERS)]
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
 _READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
 _OVERRIDES = "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
@@ -57,6 +60,8 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("model", metavar="MODEL", help="a checkpoint or a run's folder")
     for each in (run, inspect, score, compare):
         each.add_argument("--labels", nargs="+", metavar="COLUMN", help="the label columns")
+    for each in (run, inspect, compare):
+        each.add_argument("--inputs", nargs="+", metavar="COLUMN", help="the input columns; short for --data.features")
     for each, recipes in ((run, "fast (the default), paper, best, mcc"), (compare, "study (the default)")):
         each.add_argument("--out", required=each is compare, metavar="DIR", help="the same command resumes this folder")
         each.add_argument("--recipe", help=f"{recipes}, or a YAML file")
@@ -66,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     run.add_argument("--seed", type=int, help="of the split and of training; 0 by default")
     run.add_argument("--favour", choices=["balanced", "rare", "accuracy", "none"], help="what the answers should serve")
-    run.add_argument("--init_from", "--init-from", metavar="MODEL", help="an earlier model to fine-tune")
+    run.add_argument("--init_from", "--init-from", metavar="MODEL", help="a trained model to fine-tune")
     run.add_argument("--tsne", action="store_true", help="add t-SNE maps of the embeddings to the report")
     compare.add_argument("--methods", nargs="+", metavar="METHOD", help="names, or method configs; all by default")
     compare.add_argument("--seeds", nargs="+", type=int, metavar="N", help="of training; 0 1 2 by default")
@@ -99,26 +104,42 @@ def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
             continue
         text = value if equals else next(remaining, None)
         check(text is not None, f"--{key} needs a value.")
-        # Scalars stay text until their setting's type is known, so that a class called `no` or `01` survives.
-        typed = text == "null" or {"trainer", "max_rows", "search", "base_options"} & set(key.split("."))
-        nested = str(text).startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
-        try:
-            settings[key] = (
-                yaml.load(str(text), yaml.SafeLoader if typed else yaml.BaseLoader) if typed or nested else text
-            )
-        except yaml.YAMLError as error:
-            raise InputError(f"--{key} {text} is not a valid list or mapping.") from error
-        if key in _LISTS and isinstance(settings[key], str):
-            settings[key] = [settings[key]]
+        settings[key] = _parse_value(key, str(text))
     return rest, settings
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """Scalars stay text until their setting's type is known, so that a class called ``no`` or ``01`` survives."""
+    is_marker = key.rpartition(".")[2] in _MARKERS
+    is_typed = bool({"trainer", "max_rows", "search", "base_options"} & set(key.split(".")))
+    is_nested = text.startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
+    try:
+        if is_typed or (text == "null" and not is_marker):
+            return yaml.safe_load(text)
+        if is_nested:
+            return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"--{key} {text} is not a valid list or mapping.") from error
+    return [text] if is_marker or key in _LISTS else text
+
+
+def _quote_markers(words: list[str]) -> list[str]:
+    """Give LightningCLI each marker as a list of text, so that it does not read ``null`` as no setting."""
+    quoted, remaining = [], iter(words)
+    for word in remaining:
+        key, equals, value = word.partition("=")
+        if key.startswith("--data.") and key.rpartition(".")[2] in _MARKERS:
+            word = f"{key}={json.dumps(_parse_value(key, value if equals else next(remaining, '')))}"
+        quoted.append(word)
+    return quoted
 
 
 def _glance(arguments: dict[str, Any], settings: dict[str, Any]) -> None:
     """Read the top of each table, so that a mistake there is told before the seconds that importing torch takes."""
-    from mdc_lightning.data.tables import TABLE_SUFFIXES, need_column, read_head
+    from mdc_lightning.tables.reading import TABLE_SUFFIXES, need_column, read_head
 
     for role in ("data", "inputs", "truth"):
-        if (path := arguments.get(role, "")).lower().endswith(TABLE_SUFFIXES):
+        if isinstance(path := arguments.get(role), str) and path.lower().endswith(TABLE_SUFFIXES):
             columns = read_head(path, settings.get("data.encoding")).columns
             for name in arguments.get("labels", []):
                 need_column(columns, name, path)
@@ -145,12 +166,10 @@ def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> i
         export(**arguments)
         print(arguments["out"])
     elif command == "classify":
-        from mdc_lightning.data.streams import Reader
         from mdc_lightning.workflows.classify import classify
 
-        reading = [f"data.{field.name}" for field in fields(Reader) if field.name != "spec"]
         for key in settings:
-            check(key in reading, f"classify has no setting --{key}. {choices(key, reading)}")
+            check(key in _CLASSIFY_SETTINGS, f"classify has no setting --{key}. {choices(key, _CLASSIFY_SETTINGS)}")
         return min(1, classify(**arguments, **{key.removeprefix("data."): value for key, value in settings.items()}))
     elif command == "inspect":
         from mdc_lightning.workflows.inspect import inspect
@@ -181,7 +200,8 @@ def _show_metrics(command: str, arguments: dict[str, Any], settings: dict[str, A
         check(out is None or out.lower().endswith(".json"), f"--out is {out}; end it in .json.")
         results = score(**arguments, settings=settings)
         if out:
-            write_text(out, to_json(results))
+            with replaceable(out):
+                write_text(out, to_json(results))
         text = metrics_text(results)
     on_rank_zero(lambda: print(text))
 
@@ -203,7 +223,7 @@ def main(words: list[str] | None = None) -> None:
             _import_libraries()
             from mdc_lightning.training.cli import MDCCLI
 
-            MDCCLI(words)
+            MDCCLI(_quote_markers(words))
             return
         rest, settings = _take_settings(words)
         arguments = vars(_parser().parse_args(rest))
@@ -211,6 +231,11 @@ def main(words: list[str] | None = None) -> None:
     except InputError as error:
         print(f"mdc: error: {error}", file=sys.stderr)
         status = 2
+    except KeyboardInterrupt:
+        resumes = words[0] in ("run", "compare") or (words[0] == "fit" and any(w.startswith("--out") for w in words))
+        advice = " Repeat the command to go on from the last saved epoch." if resumes else ""
+        print(f"\nmdc: interrupted.{advice}", file=sys.stderr)
+        status = 130
     except BrokenPipeError:  # As after `| head`. Closing now spares a second error when Python exits.
         with suppress(BrokenPipeError):
             sys.stdout.close()

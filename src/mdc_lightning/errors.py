@@ -13,7 +13,7 @@ class InputError(ValueError):
     """A mistake in a user's file or setting. The message names the place and the mend."""
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def note(message: str) -> None:
     """Say something on standard error: once, however often a file is read and however many processes read it."""
     if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":

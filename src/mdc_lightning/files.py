@@ -1,6 +1,7 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Files: naming them, and writing them so that a crash or a full disk never leaves half of one."""
 
 import errno
+import hashlib
 import json
 import math
 import os
@@ -40,6 +41,17 @@ def write_text(path: str | Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def cache_home() -> Path:
+    """``MDC_CACHE_DIR``, or ``mdc_lightning`` in the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mdc_lightning"
+    return Path(os.environ.get("MDC_CACHE_DIR") or default).expanduser()
+
+
+def digest(data: bytes | memoryview) -> int:
+    """A 64-bit fingerprint."""
+    return int.from_bytes(hashlib.sha256(data).digest()[:8])
 
 
 def slug(name: str) -> str:

@@ -1,10 +1,8 @@
 """The names behind the integer targets."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -37,7 +35,7 @@ class LabelSpace:
         classes, counts = [], []
         for name, column in cells.items():
             tally = column[column != ""].value_counts().sort_index()
-            check(len(tally), f"Column {name!r} has no label in any training row. Fill it or leave it out.")
+            check(len(tally), f"Column {name!r} has no label in any training row. Label some, or leave it out.")
             classes.append(list(dict.fromkeys([*(known or {}).get(name, []), *tally.index])))
             counts.append(tally.reindex(classes[-1], fill_value=0).tolist())
         return cls(list(cells), classes, counts)
@@ -54,7 +52,11 @@ class LabelSpace:
 
     def select(self, positions: Sequence[int]) -> Self:
         """Keep some dimensions."""
-        return type(self)(**{key: [part[j] for j in positions] for key, part in vars(self).items()})
+        return type(self)(
+            names=[self.names[j] for j in positions],
+            classes=[self.classes[j] for j in positions],
+            counts=[self.counts[j] for j in positions],
+        )
 
     def encode(self, cells: pd.DataFrame) -> np.ndarray:
         """Turn text into targets ``(rows, dimensions)``. A dimension with no column is missing throughout."""
@@ -65,19 +67,13 @@ class LabelSpace:
                 target[:, j] = np.where(cells[name] == "", MISSING, np.where(found < 0, len(classes), found))
         return target
 
+    def count(self, target: np.ndarray) -> list[list[int]]:
+        """By dimension, how many of some ``(rows, dimensions)`` targets each class has."""
+        known = (
+            column[(column >= 0) & (column < size)] for column, size in zip(target.T, self.num_classes, strict=True)
+        )
+        return [np.bincount(y, minlength=size).tolist() for y, size in zip(known, self.num_classes, strict=True)]
+
     def to_dict(self) -> dict[str, Any]:
         """Built-in types only; ``LabelSpace(**result)`` restores it."""
         return asdict(self)
-
-
-def likeness(name: str) -> str:
-    """What names share that differ only by letter case or width, spacing, or a full stop at the end."""
-    return "".join(normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(".")
-
-
-def lookalikes(classes: Sequence[str]) -> list[list[str]]:
-    """The groups of names with one :func:`likeness`."""
-    groups = defaultdict(list)
-    for name in classes:
-        groups[likeness(name)].append(name)
-    return [group for group in groups.values() if len(group) > 1]

@@ -10,15 +10,15 @@ from helpers import SHARED, needs_shared, read
 
 from mdc_lightning import InputError
 from mdc_lightning.data import CalligraphyDataModule, LetterDataModule, MedDataModule, ZapposDataModule
-from mdc_lightning.data.letter import COLOURS
+from mdc_lightning.data.sets.letter import COLOURS
 
 
 def test_letter_has_the_stated_rows_and_colours():
-    assert len(LetterDataModule(balanced=False).table) == 13_674
+    assert len(LetterDataModule(balanced=False).cells) == 13_674
     data = LetterDataModule()
     assert [len(data.rows(split)) for split in ("train", "val", "test")] == [10_939, 2340, 4680]
     assert list(map(len, data.spec["labels"]["classes"])) == [26, 10, 9]
-    assert not set(data.digests[data.rows("train")]) & set(data.digests[data.rows("test")])
+    assert not set(data.prepared.digests[data.rows("train")]) & set(data.prepared.digests[data.rows("test")])
     for row in data.rows("val")[::97]:
         others = [rgb for name, rgb in COLOURS.items() if name != data.cells["colour"][row]]
         assert tuple(data.inputs[row, 0, 0]) == others[int(data.cells["background"][row]) - 1]
@@ -62,5 +62,5 @@ def test_zappos_downloads_and_reads_its_real_tree(photos):
         closure, subcategory = data.spec["labels"]["classes"]
         server.shutdown()
     assert len(closure) == 11 and {"other", "Lace up;Zipper"} <= set(closure) and len(subcategory) == 13
-    assert [Path(path).name for path in data.paths] == [Path(path).name for path in paths]
+    assert [Path(path).name for path in data.prepared.keys] == [Path(path).name for path in paths]
     assert data.target[0, 0] == -1

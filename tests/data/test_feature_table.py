@@ -8,8 +8,10 @@ from scipy.io import loadmat
 
 from mdc_lightning import InputError
 from mdc_lightning.data import FeatureTableDataModule
-from mdc_lightning.data.encoding import encode
+from mdc_lightning.inputs.category import CategoryInput
+from mdc_lightning.inputs.rows import InputRows
 from mdc_lightning.modules import MultiHead
+from mdc_lightning.tables.table import Table
 
 LABELS = ["big", "kind"]
 
@@ -19,7 +21,7 @@ def test_scaling_comes_from_the_training_rows_alone(features):
     x2, train = read(features)["x2"].astype(float).to_numpy(), data.rows("train")
     assert data.inputs[:, 1] == pytest.approx((x2 - x2[train].mean()) / x2[train].std(), abs=1e-5)
     assert data.inputs.shape == (300, 6) and data.inputs[0, 2:4].tolist() == [0, 1]
-    assert data.spec["labels"]["classes"][1] == ["01", "1", "1.0"]
+    assert data.spec["labels"]["classes"][1] == ["01", "2", "3.0"]
 
 
 def test_decimal_commas_gap_words_and_an_id_column_change_nothing(features):
@@ -52,7 +54,7 @@ def test_sparse_arff_leaves_out_first_values():
     header = "@relation 'r: -C -1'\n@attribute 'a b' numeric\n@attribute c {'x, y',z}\n@attribute y {no,yes}\n@data\n"
     Path("t.arff").write_text(header + "{0 2.5, 2 yes}\n% note\n{1 z}\n?, 'x, y', ?\n")
     data = FeatureTableDataModule("t.arff")
-    assert data.table.to_numpy().tolist() == [["2.5", "x, y", "yes"], ["0", "z", "no"], ["", "x, y", ""]]
+    assert data.roles.table.cells.to_numpy().tolist() == [["2.5", "x, y", "yes"], ["0", "z", "no"], ["", "x, y", ""]]
     assert list(data.cells) == ["y"]
 
 
@@ -72,13 +74,13 @@ def test_labels_past_a_limit_or_with_a_spreadsheets_errors_are_refused(columns, 
 
 def test_dates_and_a_filled_tables_confidences_are_no_features(features):
     days = pd.date_range("2024-01-01", periods=100).strftime("%d.%m.%Y").tolist() * 3
-    read(features).assign(day=days, big_confidence=0.9).to_csv("t.csv", index=False)
+    read(features).assign(day=days, big_confidence="").to_csv("t.csv", index=False)
     assert FeatureTableDataModule("t.csv", labels=LABELS).inputs.shape == (300, 6)
 
 
 def test_copies_of_a_row_stay_on_one_side_unless_rows_agree_by_chance(features):
     pd.concat([read(features)] * 3).assign(id=range(900)).to_csv("t.csv", index=False)
-    split = FeatureTableDataModule("t.csv", labels=LABELS).split
+    split = FeatureTableDataModule("t.csv", labels=LABELS).prepared.split
     assert (split.reshape(3, 300) == split[:300]).all() and len(set(split)) == 3
     coarse = FeatureTableDataModule("t.csv", labels=["big"], features=["shop", "kind"])
     assert len(coarse.rows("test")) == 180
@@ -105,8 +107,8 @@ def test_copies_of_a_row_stay_on_one_side_unless_rows_agree_by_chance(features):
 def test_benchmark_tables_load_and_train(name, rows, classes):
     path = SHARED / "tables" / name
     last = {"sf1.arff": 3, "wq.arff": 14}.get(name)
-    data = FeatureTableDataModule(path, labels=last and list(FeatureTableDataModule(path).table)[-last:])
-    assert (len(data.table), list(map(len, data.spec["labels"]["classes"]))) == (rows, classes)
+    data = FeatureTableDataModule(path, labels=last and list(FeatureTableDataModule(path).open_table().cells)[-last:])
+    assert (len(data.cells), list(map(len, data.spec["labels"]["classes"]))) == (rows, classes)
     assert all(weight.isfinite().all() for weight in fit(MultiHead, data).parameters())
 
 
@@ -127,6 +129,8 @@ def test_official_folds_are_used():
 
 def test_a_new_spelling_finds_its_category_and_an_unknown_value_is_told(caplog):
     cells = pd.DataFrame({"shop": ["North", "ｓｏｕｔｈ.", "A", "Ａ", "east", ""]}, dtype="str")  # noqa: RUF001
-    encoded = encode(cells, [{"name": "shop", "categories": ["A", "a", "north", "south"]}], ".", "t.csv")
+    encoded = InputRows.read(Table(cells), {"shop": CategoryInput("shop", ["A", "a", "north", "south"])}).encoded[
+        "features"
+    ]
     assert encoded.tolist() == [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0], *[[0, 0, 0, 0]] * 3]
     assert "'east'" in caplog.text and "North" not in caplog.text

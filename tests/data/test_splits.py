@@ -3,7 +3,9 @@ import pytest
 import torch
 
 from mdc_lightning.data.batches import ShuffledBatches
-from mdc_lightning.data.splits import OPEN, TEST, TRAIN, VAL, Splitter, link_rows
+from mdc_lightning.data.splits import Splitter
+from mdc_lightning.inputs.copies import link_rows, pairs_of
+from mdc_lightning.tables.sides import OPEN, TEST, TRAIN, VAL
 
 
 def case(seed):
@@ -11,7 +13,7 @@ def case(seed):
     rows = rng.integers(5, 400)
     codes = np.minimum(rng.zipf(1.6, (rows, 3)), 40) - 2
     keys = [rng.integers(-rows, 2 * rows, rows) for _ in range(2)]
-    return Splitter(codes, link_rows(rows, keys), seed), keys, np.full(rows, OPEN)
+    return Splitter(codes, link_rows(rows, map(pairs_of, keys)), seed), keys, np.full(rows, OPEN)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -44,7 +46,7 @@ def test_a_given_split_is_obeyed(sides):
 @pytest.mark.parametrize(("rows", "size", "world"), [(1, 8, 1), (9, 8, 1), (129, 128, 1), (5, 2, 3), (100, 8, 3)])
 def test_training_batches_cover_all_rows_evenly_and_none_is_alone(rows, size, world):
     values = torch.arange(rows)
-    shares = [list(ShuffledBatches(values, values, np.arange(rows), size, rank, world)) for rank in range(world)]
+    shares = [list(ShuffledBatches({"x": values}, values, np.arange(rows), size, rank, world)) for rank in range(world)]
     assert len({len(share) for share in shares}) == 1
     assert all(2 <= len(batch.row) <= size for share in shares for batch in share)
     assert {int(row) for share in shares for batch in share for row in batch.row} == set(range(rows))

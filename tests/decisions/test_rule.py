@@ -1,6 +1,7 @@
 import torch
 
-from mdc_lightning.decisions import DecisionRule, review_curve, review_threshold
+from mdc_lightning.decisions import DecisionRule, review_curve
+from mdc_lightning.inference.review import review_threshold
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.reporting.findings import calibration_error
 

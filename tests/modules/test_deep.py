@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 from helpers import accuracy, fit, make_photos, read, trainer
+from pytorch_lightning.utilities import move_data_to_device
 from torch.testing import assert_close
 
 from mdc_lightning import InputError, load
@@ -104,7 +105,7 @@ def test_fine_tuning_matches_classes_by_name_and_adds_new_ones(photos, tmp_path)
     old = fit(MultiEmbedding, tiny(photos), 1, "old.ckpt", **SMALL)
     table = read(make_photos(tmp_path, 60, seed=1)).replace({"green": "amber"})
     table[["image", "type", "colour"]].to_csv("labels.csv", index=False)
-    data = tiny("labels.csv", init_from="old.ckpt")
+    data = tiny("labels.csv", init_from="old.ckpt", forget_classes=True)
     new = MultiHead(data.spec, init_from="old.ckpt", **SMALL)
     new.initialise()
     assert new.labels.classes[1] == ["NA", "green", "red", "amber"]
@@ -165,7 +166,7 @@ def test_a_training_step_never_reads_a_value_back(imbalance, photos):
     module = MultiEmbedding(data.spec, backbone="resnet10t", imbalance=imbalance).to("meta")
     data.trainer = type("Training", (), {"training": True})
     batch = next(iter(data.batches(range(8))))
-    batch = data.on_after_batch_transfer(type(batch)(*(part.to("meta") for part in batch)), 0)
+    batch = data.on_after_batch_transfer(move_data_to_device(batch, "meta"), 0)
     module.training_step(batch, 0).backward()
     assert all(weight.grad.is_meta for weight in module.parameters())
 
@@ -176,7 +177,7 @@ def test_by_default_training_mirrors_no_photo(photos):
     for settings, mirrored in (({}, False), ({"flip": True}, True)):
         data = ImageTableDataModule(photos, **settings)
         data.trainer = SimpleNamespace(training=True)
-        seen = data.on_after_batch_transfer(Batch(left, None, None), 0).inputs
+        seen = data.on_after_batch_transfer(Batch({"image": left}, None, None), 0).inputs["image"]
         assert bool(seen[:, :, -1].any()) == mirrored
 
 

@@ -54,10 +54,10 @@ def test_the_learned_choice_beats_every_fixed_order(model, data):
 @pytest.mark.parametrize("budget", [0.2, 1, 1.25, 2.2])
 def test_no_budget_is_exceeded_and_unread_garbage_changes_nothing(model, data, budget):
     module, inputs = model.module, torch.from_numpy(data.inputs)
-    clean = module.predict(inputs, budget, 0.9)
+    clean = module.predict({"features": inputs}, budget, 0.9)
     assert clean.extras["mean_cost"].max() <= budget + 1e-5 and clean.extras["read"].any(1).all()
     unread = (~clean.extras["read"]).float() @ module.modalities.members.float() > 0
-    dirty = module.predict(inputs.masked_fill(unread, torch.nan), budget, 0.9)
+    dirty = module.predict({"features": inputs.masked_fill(unread, torch.nan)}, budget, 0.9)
     assert unread.any() and all(map(torch.equal, clean.logits, dirty.logits))
 
 

@@ -41,13 +41,13 @@ def test_any_geometry_is_exact(size, geometry):
 
 
 def test_weights_from_32_pixels_work_at_64_as_in_stock_timm():
-    small, large = (Classifier("resnet18", (size, size, 3), [3]) for size in (32, 64))
+    small, large = (Classifier("resnet18", {"image": (size, size, 3)}, [3]) for size in (32, 64))
     for weight in small.parameters():
         weight.data += 0.01 * torch.randn_like(weight)
     large.load_state_dict(small.state_dict())
     stock = timm.create_model("resnet18", num_classes=0).eval()
     stock.load_state_dict(small.backbone.state_dict())
-    photos = large.example()
+    photos = large.example()["image"]
     mean, std = (torch.tensor(stock.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = stock((photos.permute(0, 3, 1, 2) / 255 - mean) / std)
     assert_close(large.eval().features(photos), expected, atol=1e-4, rtol=1e-4)
@@ -66,7 +66,7 @@ def test_weights_from_32_pixels_work_at_64_as_in_stock_timm():
 )
 def test_every_kind_of_backbone_trains_and_folds(backbone, size, folds):
     torch.manual_seed(0)
-    network = Classifier(backbone, (size, size, 3), [2, 3], project=True)
+    network = Classifier(backbone, {"image": (size, size, 3)}, [2, 3], project=True)
     photos = torch.randint(256, (8, size, size, 3)).byte()
     sum(z.square().mean() for z in network(photos).logits).backward()
     assert all(weight.grad is not None for weight in network.parameters())

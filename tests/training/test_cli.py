@@ -7,8 +7,9 @@ import yaml
 from helpers import ROOT, TINY, make_photos, read
 
 from mdc_lightning import InputError, load
+from mdc_lightning.checkpoints import read_spec
 from mdc_lightning.data import ImageTableDataModule
-from mdc_lightning.training.schedule import Schedule
+from mdc_lightning.recipes.schedule import Schedule
 
 CONFIGS = ROOT / "configs"
 LETTER = ["--data.letters=2", "--data.head_rows=12", "--data.image_size=8", "--trainer.max_steps=2"]
@@ -94,8 +95,8 @@ def test_the_training_table_is_tested_on_the_rows_that_the_model_held_out(paper_
     table.assign(image=f"{photos.parent}/" + table["image"]).to_csv("sorted.csv", index=False)
     held_out = ImageTableDataModule(photos).rows("test")
     for other in (ImageTableDataModule(photos, seed=5), ImageTableDataModule("sorted.csv")):
-        other.adopt(load(paper_run).module.spec)
-        names = other.keys(other.held_out("test"))
+        prepared = other.prepared_for(*read_spec(paper_run))
+        names = prepared.keys[prepared.scored_rows("test")]
         assert sorted(int(Path(name).stem) for name in names) == held_out.tolist()
 
 

@@ -25,5 +25,5 @@ def test_steps_run_in_mixed_precision_on_resident_data_without_waiting(flags, ph
     cli = MDCCLI([*words, "--trainer.max_epochs=3", *flags], run=False)
     cli.trainer.callbacks.append(NoWaiting())
     cli.fit()
-    assert cli.trainer.precision.endswith("mixed") and cli.datamodule.train_dataloader().inputs.is_cuda
+    assert cli.trainer.precision.endswith("mixed") and cli.datamodule.train_dataloader().inputs["image"].is_cuda
     assert len(load("fit").classify(photos)) == 121

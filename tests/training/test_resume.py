@@ -9,6 +9,7 @@ from helpers import TINY, make_photos, read, start
 
 from mdc_lightning import InputError, load
 from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
+from mdc_lightning.migrations import FORMAT
 
 # The command itself, which sends itself a signal in the middle of a stage's third epoch.
 KILLED = """
@@ -64,7 +65,7 @@ def test_a_folder_is_refused_to_another_config_other_data_or_when_it_is_not_ours
 
 
 def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint():
-    write_checkpoint({"mdc": {"format": 1}}, "last.ckpt")
+    write_checkpoint({"mdc": {"format": FORMAT}}, "last.ckpt")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 22, limits[1]))
     try:
@@ -72,4 +73,4 @@ def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint():
             write_checkpoint({"weights": torch.zeros(1 << 21)}, "last.ckpt")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert read_checkpoint("last.ckpt") == {"mdc": {"format": 1}} and len(list(Path().iterdir())) == 1
+    assert read_checkpoint("last.ckpt") == {"mdc": {"format": FORMAT}} and len(list(Path().iterdir())) == 1

@@ -8,8 +8,9 @@ from helpers import read
 from PIL import Image
 
 from mdc_lightning import load
-from mdc_lightning.data import ImageTableDataModule, streams
-from mdc_lightning.data.tables import read_table
+from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.inference import sources
+from mdc_lightning.tables.reading import read_table
 
 COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence"]
 
@@ -34,7 +35,7 @@ def test_every_form_of_input_gives_the_same_answers(paper_run, photos, mdc):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
 def test_an_unreadable_photo_gets_its_row_and_the_others_their_labels(suffix, paper_run, photos, mdc, monkeypatch):
-    monkeypatch.setattr(streams, "_PIECE_BYTES", 1)
+    monkeypatch.setattr(sources, "_PIECE_VALUES", 1)
     shutil.copytree(photos.parent / "images", "shoot/day 1")
     Path("shoot/day 1/6.png").write_text("not a photo")
     mdc("classify", paper_run, "shoot", f"--out=o.{suffix}", "--embeddings", "--min-accuracy=0.6", status=1)
@@ -88,6 +89,6 @@ def test_a_model_trained_on_decimal_commas_does_not_guess_at_thousands(features,
 def test_a_dataframe_gives_the_same_answers_in_pieces(features, mdc, monkeypatch):
     mdc("run", features, "--out=run", "--labels=big", "--choose=logistic")
     model, frame = load("run"), read(features)
-    monkeypatch.setattr(streams, "CHUNK_CELLS", 600)
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 600)
     assert len(list(model.stream(frame))) == 3
     pd.testing.assert_frame_equal(model.classify(frame), model.classify(features), atol=1e-5)

@@ -38,7 +38,7 @@ def test_the_exported_file_is_the_whole_model(photos, mdc):
 
     example = re.search(r"```python\n(import json.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]
     scope = {}
-    exec(example.replace("photo.jpg", data.paths[0]), scope)
+    exec(example.replace("photo.jpg", str(photos.parent / "images/0.png")), scope)
     assert scope["confidence"][0, 0] == pytest.approx(expected["colour_confidence"][0], abs=1e-4)
 
 

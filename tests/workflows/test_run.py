@@ -26,7 +26,8 @@ def test_a_paper_run_leaves_the_contracts_files_and_repeats_from_its_config(pape
 def test_the_default_recipe_prints_no_warning_and_can_be_fine_tuned(photos, tmp_path):
     out, err = finish(start("-m", "mdc_lightning", "run", photos, "--schedule.min_steps=20", "--schedule.adapt=false"))
     assert "warn" not in err.lower() and len(out.splitlines()) == 3
-    table = read(make_photos(tmp_path, 80, seed=1)).replace({"green": "lime"})
+    table = read(make_photos(tmp_path, 80, seed=1))
+    table.loc[0, "colour"] = "lime"
     table.to_csv("labels.csv", index=False)
     results = mdc_lightning.run(
         "labels.csv", "tuned", init_from="runs/labels-fast", settings={"trainer.max_epochs": 15}
@@ -41,7 +42,7 @@ def test_fine_tuning_finds_the_models_pattern_and_its_dimensions_in_any_case(tmp
     table.assign(type="new").rename(columns={"colour": "Colour"}).to_csv("new.csv", index=False)
     streamed = ["--data.image_pattern=images/{id}.png", "--data.max_cache_gb=0"]
     mdc("run", "old.csv", "--out=old", "--trainer.max_epochs=1", *streamed, *TINY)
-    words = ["run", "new.csv", "--out=new", "--init_from=old", "--trainer.max_epochs=1"]
+    words = ["run", "new.csv", "--out=new", "--init_from=old", "--trainer.max_epochs=1", "--data.forget_classes=true"]
     assert "has the backbone 'small'" in mdc(*words, "--model.backbone=resnet18", status=2)
     mdc(*words)
     labels = mdc_lightning.load("new").labels
@@ -51,9 +52,9 @@ def test_fine_tuning_finds_the_models_pattern_and_its_dimensions_in_any_case(tmp
 def test_fine_tuning_on_features_keeps_the_models_scaling(features, mdc):
     mdc("run", features, "--out=old", "--labels=big", "--choose=mlp", "--data.features=x1", "--trainer.max_epochs=1")
     words = ["run", make_features("new.csv", seed=1), "--out=new", "--init_from=old", "--trainer.max_epochs=30"]
-    assert "no feature 'x2'" in mdc(*words, "--data.features=[x1, x2]", status=2)
+    assert "no input 'x2'" in mdc(*words, "--data.features=[x1, x2]", status=2)
     mdc(*words)
-    old, new = (mdc_lightning.load(name).module.spec["inputs"] for name in ("old", "new"))
+    old, new = (mdc_lightning.load(name).schema.inputs for name in ("old", "new"))
     assert old == new and metrics("new")["test"]["h_acc"] > 0.9
 
 
@@ -92,7 +93,7 @@ def test_on_a_feature_table_the_default_chooses_by_cross_validation(features, md
 
 def test_an_mcc_run_reports_costs(features, mdc):
     table = read(features)
-    table.assign(big=(table.big == "yes").astype(int), kind=(table.kind == "1").astype(int)).to_csv(
+    table.assign(big=(table.big == "yes").astype(int), kind=(table.kind == "2").astype(int)).to_csv(
         "t.csv", index=False
     )
     mdc(

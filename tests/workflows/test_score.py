@@ -75,7 +75,7 @@ def test_rows_are_matched_by_an_identifier_that_both_tables_have(key, features):
     ("theirs", "message"),
     [
         ("row,y\n1,red\n2,blue\n3,red\n", "from 0 to 2"),
-        ("y\nRed\nblue\nRed\n", "'Red' in 'y', where the truth has 'red'"),
+        ("y\nred.\nblue\nred.\n", "'red.' in 'y', where the truth has 'red'"),
     ],
 )
 def test_predictions_that_would_be_misread_are_refused(theirs, message):

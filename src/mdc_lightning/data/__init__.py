@@ -1,14 +1,21 @@
-"""Table readers, image decoding, the cache, splits, augmentation, and the DataModules made of them."""
+"""The DataModules, and the splits, batches and augmentation that they are made of."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from mdc_lightning.data.base import TableDataModule
+from mdc_lightning.data.batches import Batch
+from mdc_lightning.data.feature_table import FeatureTableDataModule
+from mdc_lightning.data.image_table import ImageDataModule, ImageTableDataModule
+from mdc_lightning.data.sets.letter import LetterDataModule
+from mdc_lightning.data.sets.private import CalligraphyDataModule, MedDataModule
+from mdc_lightning.data.sets.zappos import ZapposDataModule
 
-if TYPE_CHECKING:
-    from mdc_lightning.data.public import *  # noqa: F403
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that a table can be read, and refused, without waiting for torch.
-    if name != "__all__" and not name[0].isupper():
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.public"), name)
+__all__ = [
+    "Batch",
+    "CalligraphyDataModule",
+    "FeatureTableDataModule",
+    "ImageDataModule",
+    "ImageTableDataModule",
+    "LetterDataModule",
+    "MedDataModule",
+    "TableDataModule",
+    "ZapposDataModule",
+]

@@ -1,8 +1,10 @@
-"""What every DataModule shares: label columns, the split, the spec, and batches."""
+"""What every DataModule shares: its settings, its table, and the batches that it gives a Trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,23 +12,26 @@ import torch
 from pytorch_lightning import LightningDataModule
 
 from mdc_lightning.checkpoints import read_spec
-from mdc_lightning.data.batches import Batches, ShuffledBatches
-from mdc_lightning.data.cache import digest
-from mdc_lightning.data.columns import label_cells, label_columns, merge_classes, rare_classes
-from mdc_lightning.data.splits import NAMES, OPEN, TEST, TRAIN, UNUSED, Splitter, link_rows, parse_split
-from mdc_lightning.data.tables import blanked, find_column, need_column
-from mdc_lightning.errors import check, listed, note
-from mdc_lightning.labels import LabelSpace, lookalikes
-
-Spec = dict[str, Any]
-
-_EVALUATION_BATCH = 256
+from mdc_lightning.data.batches import Batches, ShuffledBatches, copy_to_gpu
+from mdc_lightning.data.label_cells import check_classes, label_cells, merge_classes, rare_classes
+from mdc_lightning.data.preparation import for_model, for_training
+from mdc_lightning.data.prepared import EVALUATION_BATCH, PreparedTable
+from mdc_lightning.errors import check
+from mdc_lightning.inputs.base import Input
+from mdc_lightning.inputs.roles import Roles, Wishes, assign_roles
+from mdc_lightning.inputs.rows import InputRows
+from mdc_lightning.schema import Provenance, Schema, Spec, pack_spec
+from mdc_lightning.tables.guesses import without_guesses
+from mdc_lightning.tables.markers import Markers
+from mdc_lightning.tables.sides import OPEN, parse_split
+from mdc_lightning.tables.table import Table
 
 
 class TableDataModule(LightningDataModule):
-    """Rows with inputs and label columns. Nothing is read until it is needed.
+    """Rows with inputs and label columns. Nothing is read until it is needed; a subclass supplies :meth:`read`.
 
-    A subclass supplies :meth:`read`, :meth:`describe_inputs`, ``inputs`` and ``digests``.
+    Its own :attr:`prepared` table is the one that a new model is built for. A model that was built for another
+    gets the same rows by its own schema, from :meth:`prepared_for`.
 
     Args:
         labels: The label columns.
@@ -37,18 +42,26 @@ class TableDataModule(LightningDataModule):
         val_fold: ``[index, count]``, from 0: validate on this fold of the training rows.
         seed: Of the split.
         batch_size: Per process.
-        missing: Cell values that mean "no value", beside the empty cell.
+        missing: Cell values that mean "no value" in any column, beside the empty cell.
         min_class_rows: Classes with fewer rows are merged into one called ``other``.
         encoding: Of a text table; UTF-8 by default.
-        init_from: A checkpoint whose classes are kept, and whose preprocessing is used, for fine-tuning.
+        init_from: The parent model, for fine-tuning. Its inputs and classes are kept, and its held-out rows stay so.
+        features: The input columns. By default they are the photo alone, or else all that are no labels.
+        categorical: Input columns that are categories, though they look like numbers.
+        decimal: The decimal mark, where the table's numbers leave it open.
+        missing_labels: Cell values that mean "no value" in label columns only.
+        missing_inputs: The same for input columns.
+        exact_labels: Take every label as written, rather than making one class of ``Black`` and ``black``.
+        forget_classes: Fine-tune even though some of the parent's classes have no rows, and will be forgotten.
+
+    Attributes:
+        source: What messages call the table.
+        root: The folder that relative paths in it start from.
     """
 
     source: object = "The data"
-
-    @property
-    def augments(self) -> bool:
-        """Whether training batches differ from the stored inputs."""
-        return False
+    root = Path()
+    skip_unreadable = False
 
     def __init__(
         self,
@@ -64,262 +77,230 @@ class TableDataModule(LightningDataModule):
         min_class_rows: int = 1,
         encoding: str | None = None,
         init_from: str | None = None,
+        features: list[str] | None = None,
+        categorical: list[str] | None = None,
+        decimal: Literal[".", ","] | None = None,
+        missing_labels: list[str] | str | None = None,
+        missing_inputs: list[str] | str | None = None,
+        exact_labels: bool = False,
+        forget_classes: bool = False,
     ) -> None:
         super().__init__()
         for name, share in (("test_fraction", test_fraction), ("val_fraction", val_fraction)):
             check(0 <= share < 1, f"{name} is {share}; it must be at least 0 and under 1.")
         for name, fold in (("test_fold", test_fold), ("val_fold", val_fold)):
-            check(
-                not fold or (0 <= fold[0] < fold[1] > 1),
-                f"{name} is {fold}; give [index, count], as in [0, 5].",
-            )
+            index, count = fold or (0, 2)
+            check(count > 1 and 0 <= index < count, f"{name} is {fold}; give [index, count], as in [0, 5].")
         check(batch_size >= 2, f"batch_size is {batch_size}; it must be at least 2.")
         check(0 <= seed < 2**32, f"seed is {seed}; it must be from 0 to {2**32 - 1}.")
-        self.label_names, self.group, self.seed, self.batch_size = labels, group, seed, batch_size
+        self.label_names, self.features, self.categorical = labels or [], features or [], categorical or []
+        self.group, self.seed, self.batch_size = group, seed, batch_size
         self.test_fold, self.test_share = test_fold, test_fold or float(test_fraction)
         self.val_share = val_fold or float(val_fraction)
-        self.missing = [missing] if isinstance(missing, str) else missing or []
-        self.min_class_rows, self.encoding, self.init_from = min_class_rows, encoding, init_from
-        self.adopted: Spec | None = None
+        self.encoding, self.decimal = encoding, decimal
+        self.missing = missing, missing_labels, missing_inputs
+        self.min_class_rows, self.exact_labels = min_class_rows, exact_labels
+        self.init_from, self.forget_classes = init_from, forget_classes
+        self._for_models: dict[tuple[str, bool], PreparedTable] = {}
+        self._resident: tuple[PreparedTable, dict[str, torch.Tensor]] | None = None
 
-    def read(self) -> pd.DataFrame:
-        """The table as text, indexed by the row numbers that messages should give."""
+    # What a subclass supplies or refines.
+
+    def read(self, model: Schema | None) -> pd.DataFrame:
+        """The cells as text, indexed by the row numbers that messages should give.
+
+        Args:
+            model: The schema of the trained model that the rows are for, or None if they are to train one.
+        """
         raise NotImplementedError
 
-    def describe_inputs(self) -> dict[str, Any]:
-        """The ``kind`` and ``shape`` of an input and all else that preprocessing needs, as built-in types."""
-        raise NotImplementedError
+    def wishes(self, table: Table) -> Wishes:
+        """What is said about the columns' roles."""
+        wishes = Wishes(labels=self.label_names, inputs=self.features, categorical=self.categorical, group=self.group)
+        if self.parent:
+            return replace(wishes, parent_labels=self.parent[0].labels.names, parent_inputs=self.parent[0].inputs)
+        return wishes
 
-    @cached_property
-    def inputs(self) -> Any:
-        """All rows' inputs: anything that gives a NumPy batch when indexed by an array of rows."""
-        raise NotImplementedError
+    def photo_pattern(self, table: Table) -> str | None:
+        """What makes the path of a row's photo from its cells, if the rows have photos."""
+        return None
 
-    @cached_property
-    def digests(self) -> np.ndarray:
-        """``(rows,)`` uint64 fingerprints of the inputs."""
-        raise NotImplementedError
+    def create_inputs(self) -> dict[str, Input]:
+        """The inputs of a new model: unfitted, or its parent's."""
+        return dict(self.parent[0].inputs) if self.parent else {n: kind(n) for n, kind in self.roles.inputs.items()}
 
-    def default_labels(self, others: list[str]) -> list[str]:
-        """The label columns where the user names none; ``others`` have no other job."""
-        raise NotImplementedError
+    def read_inputs(self, table: Table, inputs: Mapping[str, Input]) -> InputRows:
+        """Let some inputs read the table."""
+        return InputRows.read(table, inputs)
 
-    def known_classes(self) -> dict[str, list[str]]:
-        """By dimension, the classes that the model has even if no training row does."""
-        labels = self.earlier["labels"] if self.earlier else {"names": [], "classes": []}
-        return dict(zip(labels["names"], labels["classes"], strict=True))
+    def declared_classes(self) -> dict[str, list[str]]:
+        """By dimension, the classes that the file itself declares."""
+        return {}
 
-    def links(self) -> list[np.ndarray]:
-        """Codes whose rows stay on one side of a drawn split."""
-        if self.group is None:
-            return []
-        column = self.table[need_column(self.table.columns, self.group, self.source)]
-        return [pd.factorize(column.mask(column == ""))[0]]
-
-    def given_split(self) -> np.ndarray:
+    def given_split(self, table: Table) -> np.ndarray:
         """``(rows,)``: the split that the table itself gives."""
-        column = find_column(self.table.columns, "split")
-        if column is None or self.test_fold:
-            return np.full(len(self.table), OPEN)
-        return parse_split(self.table[column], self.source)
+        if self.test_fold or not table.find("split"):
+            return np.full(len(table), OPEN)
+        return parse_split(table.label_column("split"), self.source)
 
-    def adopt(self, spec: Spec) -> None:
-        """Let a model's classes and preprocessing win over those that this table would give."""
-        if spec != (self.adopted or vars(self).get("spec")):
-            for name in list(vars(self)):
-                if isinstance(getattr(type(self), name, None), cached_property):
-                    delattr(self, name)
-            self.adopted = spec
+    @property
+    def has_published_split(self) -> bool:
+        """Whether the split is a benchmark's, which is kept to the row so that results can be compared."""
+        return False
+
+    @property
+    def augments(self) -> bool:
+        """Whether training batches differ from the stored inputs."""
+        return False
+
+    # The table, step by step.
+
+    def open_table(self, model: Schema | None = None) -> Table:
+        """The rows without a model's guesses, and with the markers of the user and of ``model`` or the parent."""
+        known = model or (self.parent[0] if self.parent else None)
+        markers = (known.markers if known else Markers()).plus(*self.missing)
+        table = Table(self.read(model), self.source, self.root.absolute(), markers, self.decimal).without_empty_rows()
+        return replace(table, cells=without_guesses(table.cells, self.source))
 
     @cached_property
-    def table(self) -> pd.DataFrame:
-        return blanked(self.read(), self.markers)
-
-    @property
-    def markers(self) -> list[str]:
-        """The cell values that mean "no value": the user's, and an earlier model's."""
-        return sorted({*self.missing, *(self.earlier["inputs"]["missing"] if self.earlier else [])})
+    def parent(self) -> tuple[Schema, Provenance] | None:
+        """The accounts of the model that is fine-tuned."""
+        return read_spec(self.init_from) if self.init_from else None
 
     @cached_property
-    def earlier(self) -> Spec | None:
-        """The spec whose preprocessing applies, if it is not this table's own."""
-        return self.adopted or (read_spec(self.init_from) if self.init_from else None)
-
-    @property
-    def earlier_labels(self) -> list[str]:
-        return self.earlier["labels"]["names"] if self.earlier else []
-
-    @property
-    def key_columns(self) -> list[str]:
-        """The columns that say where a row's input is."""
-        return []
-
-    @property
-    def free_columns(self) -> list[str]:
-        """All but the key, split and group columns, and those that ``classify --fill`` adds."""
-        taken = [find_column(self.table.columns, name) for name in ("split", self.group, *self.key_columns) if name]
-        filled = [name for name in self.label_names or self.table if f"{name}_confidence" in self.table]
-        taken += [f"{name}_{suffix}" for name in filled for suffix in ("confidence", "review")]
-        return [name for name in self.table if name not in taken]
+    def roles(self) -> Roles:
+        """What each column is for, in a new model."""
+        table = self.open_table()
+        return assign_roles(self.parent[0].with_decimal(table) if self.parent else table, self.wishes(table))
 
     @cached_property
-    def written_cells(self) -> pd.DataFrame:
-        """The label columns, before rare classes are merged."""
-        if self.adopted:
-            found = {name: find_column(self.table.columns, name) for name in self.earlier_labels}
-            return label_cells(self.table, {name: column for name, column in found.items() if column})
-        names = self.label_names or self.default_labels(self.free_columns)
-        columns = label_columns(self.table, names, self.source)
-        if guessed := [name for name in columns if f"{name}_confidence" in self.table]:
-            note(f"{self.source}: a model has filled in some of {listed(guessed)}; its answers count as true labels.")
-        old = {find_column(columns, name): name for name in self.earlier_labels}
-        if lost := [name for name in self.earlier_labels if not find_column(columns, name)]:
-            note(f"{self.source} has no labels for the earlier model's {listed(lost)}, so the new model lacks them.")
-        return label_cells(self.table, {old.get(column, column): column for column in columns})
+    def _written_cells(self) -> pd.DataFrame:
+        parent = self.parent[0] if self.parent else None
+        known = self.declared_classes() | (parent.known_classes() if parent else {})
+        exact = self.exact_labels or bool(parent and parent.exact_labels)
+        cells = label_cells(self.roles.table, self.roles.labels, known, exact)
+        check_classes(cells, self.source)
+        return cells
 
     @cached_property
     def merged(self) -> dict[str, list[str]]:
-        return self.adopted["merged"] if self.adopted else rare_classes(self.written_cells, self.min_class_rows)
+        """By dimension, the classes that count as ``other``. A parent's choice holds for the classes that it knew."""
+        merged = rare_classes(self._written_cells, self.min_class_rows)
+        if self.parent:
+            parent = self.parent[0]
+            for name, known in parent.known_classes().items():
+                merged[name] = sorted({*merged.get(name, [])} - {*known} | {*parent.merged.get(name, [])})
+        return {name: classes for name, classes in merged.items() if classes and name in self.roles.labels}
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """The label columns as text."""
-        return merge_classes(self.written_cells, self.merged)
+        """The label columns as text, with one spelling for each class."""
+        return merge_classes(self._written_cells, self.merged)
+
+    def known_classes(self) -> dict[str, list[str]]:
+        """By dimension, the classes that a new model has even if no training row does."""
+        declared = self.declared_classes().items()
+        known = {name: [c for c in classes if c not in self.merged.get(name, [])] for name, classes in declared}
+        if self.parent:
+            known |= dict(zip(self.parent[0].labels.names, self.parent[0].labels.classes, strict=True))
+        return known
+
+    def group_codes(self, table: Table) -> np.ndarray:
+        """``(rows,)``: a number for each value of the group column, and -1 for none."""
+        if self.group is None:
+            return np.full(len(table), -1)
+        column = table.label_column(self.group)
+        return pd.factorize(column.mask(column == ""))[0]
 
     @cached_property
-    def split(self) -> np.ndarray:
-        """``(rows,)`` codes from :mod:`~mdc_lightning.data.splits`."""
-        codes = np.zeros((len(self.cells), max(1, self.cells.shape[1])), dtype=int)
-        for j, (_, column) in enumerate(self.cells.items()):
-            codes[:, j] = pd.factorize(column.mask(column == ""), sort=True)[0]
-        given, groups = self.given_split(), link_rows(len(codes), self.links())
-        split = Splitter(codes, groups, self.seed).split(given, self.val_share, self.test_share)
-        if shared := np.isin(groups[split == TEST], groups[split == TRAIN]).sum():
-            note(f"{self.source}: its own split gives {shared} test rows an input or group that training has too.")
-        return split
+    def prepared(self) -> PreparedTable:
+        """The table as a new model gets it."""
+        return for_training(self)
 
-    def rows(self, split: str) -> np.ndarray:
-        """The positions of the ``train``, ``val`` or ``test`` rows."""
-        return np.flatnonzero(self.split == NAMES[split])
+    def prepared_for(self, schema: Schema, provenance: Provenance, fitting: bool = False) -> PreparedTable:
+        """The table as some model gets it: by its classes and preprocessing, and knowing the rows that it has seen."""
+        key = provenance.own.train_id, fitting
+        for known in (vars(self).get("prepared"), self._for_models.get(key)):
+            if known and known.schema == schema and known.provenance.own.train_id == provenance.own.train_id:
+                return known
+        self._for_models = {key: for_model(self, schema, provenance, fitting)}
+        return self._for_models[key]
 
-    @property
-    def usable_rows(self) -> np.ndarray:
-        return np.flatnonzero(self.given_split() != UNUSED)
-
-    @property
-    def train_id(self) -> str:
-        """Identifies the training rows' inputs, in any order."""
-        # The prefix stops jsonargparse from reading the rare one that has only digits as a number.
-        return f"rows-{digest(np.sort(self.digests[self.rows('train')])):016x}"
+    # A new model's view of it.
 
     @cached_property
     def spec(self) -> Spec:
-        """All that a model must know about its data, as built-in types. It travels in the checkpoint."""
-        if self.adopted:
-            return self.adopted
-        train = self.rows("train")
-        mend = f"Give {self.group!r} more values, or" if self.group else "To have some,"
-        check(len(train), f"{self.source} has no training rows. {mend} write 'train' in a split column.")
-        labels = LabelSpace.fit(self.cells.iloc[train], self.known_classes())
-        target = labels.encode(self.cells)
-        for j, name in enumerate(labels.names):
-            self._note_unseen(name, (target[:, j] == labels.num_classes[j]) & (self.split != UNUSED))
-        inputs = self.describe_inputs()
-        categories = {column["name"]: column.get("categories", []) for column in inputs.get("columns", [])}
-        for name, values in (categories | dict(zip(labels.names, labels.classes, strict=True))).items():
-            for group in lookalikes(values)[:3]:
-                note(f"{self.source}: {listed(group)} in {name!r} count as different. Spell them alike if not.")
-        val = target[self.rows("val")].T + 1
-        return {
-            "labels": labels.to_dict(),
-            "val_counts": [
-                np.bincount(y, minlength=k + 2)[1:-1].tolist() for y, k in zip(val, labels.num_classes, strict=True)
-            ],
-            "merged": self.merged,
-            "inputs": inputs | {"missing": self.markers},
-            "train_rows": len(train),
-            "train_id": self.train_id,
-            "held_out": {s: self.digests[self.rows(s)].astype("<u8").tobytes().hex() for s in ("val", "test")},
-        }
+        """A new model's schema and provenance, as built-in types. It is every module's first argument."""
+        return pack_spec(self.prepared.schema, self.prepared.provenance)
 
-    @cached_property
+    @property
+    def schema(self) -> Schema:
+        return self.prepared.schema
+
+    @property
+    def inputs(self) -> Any:
+        """What the backbone takes, of all the rows: their photos, or else their features."""
+        return self.prepared.inputs[self.schema.main.entry]
+
+    @property
     def target(self) -> torch.Tensor:
-        """``(rows, dimensions)`` for the whole table."""
-        return torch.from_numpy(LabelSpace(**self.spec["labels"]).encode(self.cells))
+        """``(rows, dimensions)``."""
+        return self.prepared.target
 
-    def _note_unseen(self, name: str, unseen: np.ndarray) -> None:
-        if unseen.any() and isinstance(self.val_share, float):  # What one inner fold lacks is of no concern.
-            classes = listed(self.cells[name][unseen].unique())
-            note(f"{self.source}: {unseen.sum()} rows have a {name!r} never trained on, and count as wrong: {classes}.")
-
-    def held_out(self, split: str) -> np.ndarray:
-        """The rows to score a trained model on.
-
-        These are the split's rows if the table trained the model just so, or gives its whole split itself. Failing
-        that, they are the rows that the model held out, if most are here; or else all, since the table is new.
-        """
-        labels = LabelSpace(**self.spec["labels"])
-        for name in labels.names:
-            need_column(self.cells.columns, name, self.source)
-        rows = self.rows(split) if not self.adopted or self.train_id == self.spec["train_id"] else self._new_rows(split)
-        if self.adopted:
-            scored = np.isin(np.arange(len(self.target)), rows)
-            for j, name in enumerate(labels.names):
-                self._note_unseen(name, scored & (self.target[:, j] == labels.num_classes[j]).numpy())
-        return rows
-
-    def _new_rows(self, split: str) -> np.ndarray:
-        known, mine = np.frombuffer(bytes.fromhex(self.spec["held_out"][split]), "<u8"), self.digests
-        if OPEN not in self.given_split() and NAMES[split] in self.given_split():
-            rows, which = self.rows(split), f"the rows that it marks {split}, whether or not the model trained on them"
-        elif len(known) and np.isin(known, mine).mean() >= 0.5:
-            rows, which = np.flatnonzero(np.isin(mine, known)), f"the rows that the model held out as {split} rows"
-        else:
-            rows, which = self.usable_rows, "all its rows, whether or not the model trained on them"
-        note(f"{self.source} is not the training table with its split, so this scores {which}: {len(rows):,}.")
-        return rows
+    def rows(self, split: str) -> np.ndarray:
+        """The positions of the ``train``, ``val`` or ``test`` rows."""
+        return self.prepared.rows(split)
 
     def batches(self, rows: Sequence[int] | np.ndarray) -> Batches:
         """Some rows in order, unaugmented and all in this process."""
-        return Batches(self.inputs, self.target, np.asarray(rows), max(self.batch_size, _EVALUATION_BATCH))
+        return self.prepared.batches(rows)
 
-    def _shared(self, batches: Batches) -> Batches:
-        """Give this process its share; on a GPU with room to spare, from a copy of the inputs that stays there."""
-        if self.trainer is not None:
-            batches.rank, batches.world = self.trainer.global_rank, self.trainer.world_size
-            device = self.trainer.strategy.root_device
-            if device.type == "cuda" and self._resident is not None:
-                batches.inputs, batches.target = self._resident, self.target.to(device)
-        return batches
+    # A Trainer's view of it.
 
-    @cached_property
-    def _resident(self) -> torch.Tensor | None:
-        assert self.trainer is not None
-        device, inputs = self.trainer.strategy.root_device, self.inputs
-        fits = isinstance(inputs, np.ndarray) and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
-        return torch.tensor(inputs, device=device) if fits else None
+    @property
+    def _served(self) -> PreparedTable:
+        """The table that the Trainer's module was set up with."""
+        module = self.trainer.lightning_module if self.trainer else None
+        return getattr(module, "prepared", None) or self.prepared
 
     def train_dataloader(self) -> Batches:
         def epoch() -> int:
             return self.trainer.current_epoch if self.trainer else 0
 
-        return self._shared(ShuffledBatches(self.inputs, self.target, self.rows("train"), self.batch_size, epoch=epoch))
+        table = self._served
+        return self._share(
+            ShuffledBatches(table.inputs, table.target, table.rows("train"), self.batch_size, epoch=epoch)
+        )
 
     def val_dataloader(self) -> Batches | list[Batches]:
-        rows = self.held_out("val")
-        return self._shared(self.batches(rows)) if len(rows) else []
+        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        rows = self._served.rows("val") if fitting else self._served.scored_rows("val")
+        return self._in_order(rows) if len(rows) else []
 
     def test_dataloader(self) -> Batches:
-        rows = self.held_out("test")
+        rows = self._served.scored_rows("test")
         check(
             len(rows),
-            f"{self.source} has no test rows. Write 'test' in its split column, or remove the column.",
+            f"{self.source} has no test rows that the model has not learned from. Give it new rows, and if it has a "
+            "split column, mark them 'test'.",
         )
-        return self._shared(self.batches(rows))
+        return self._in_order(rows)
 
     def predict_dataloader(self) -> Batches:
-        return self._shared(self.batches(self.usable_rows))
+        return self._in_order(self._served.usable_rows)
 
-    def keys(self, rows: np.ndarray) -> pd.Series:
-        """What names these rows in a table of predictions."""
-        return pd.Series(rows, name="row")
+    def _in_order(self, rows: np.ndarray) -> Batches:
+        return self._share(self._served.batches(rows, max(self.batch_size, EVALUATION_BATCH)))
+
+    def _share(self, batches: Batches) -> Batches:
+        """Give this process its share; on a GPU with room to spare, from a copy of the inputs that stays there."""
+        if self.trainer is None:
+            return batches
+        batches.rank, batches.world = self.trainer.global_rank, self.trainer.world_size
+        device = self.trainer.strategy.root_device
+        if device.type == "cuda":
+            if self._resident is None or self._resident[0] is not self._served:
+                self._resident = self._served, copy_to_gpu(self._served.inputs, device)
+            if self._resident[1]:
+                batches.inputs, batches.target = self._resident[1], batches.target.to(device)
+        return batches

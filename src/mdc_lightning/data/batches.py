@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,11 +14,19 @@ from mdc_lightning.labels import MISSING
 
 FILLER = -1
 
+Inputs = dict[str, Tensor]
+
 
 class Batch(NamedTuple):
-    """Inputs, ``(rows, dimensions)`` targets, and each row's position in the table or ``FILLER``."""
+    """Some rows.
 
-    inputs: Tensor
+    Attributes:
+        inputs: By name: ``image``, ``(rows, size, size, 3)`` uint8; and ``features``, ``(rows, width)`` floats.
+        target: ``(rows, dimensions)`` class indices, with -1 for a missing label.
+        row: ``(rows,)``: each one's position in the table, or ``FILLER``.
+    """
+
+    inputs: Inputs
     target: Tensor
     row: Tensor
 
@@ -31,11 +39,15 @@ class Batches:
     short gets a row marked ``FILLER``.
 
     Attributes:
-        inputs: Of all the table's rows: a tensor, or anything that a NumPy array can index.
+        inputs: By name, of all the table's rows: a tensor, or anything that a NumPy array can index.
         target: Of all the table's rows, on the device of ``inputs``.
+        rows: The positions of the rows to give.
+        size: The most rows in a batch.
+        rank: Of this process.
+        world: The number of processes.
     """
 
-    inputs: Any
+    inputs: Mapping[str, Any]
     target: Tensor
     rows: np.ndarray
     size: int
@@ -56,8 +68,10 @@ class Batches:
                 yield Batch(inputs, torch.full_like(target, MISSING), torch.full_like(row, FILLER))
 
     def _fetch(self, rows: Tensor) -> Batch:
-        on_device = isinstance(self.inputs, Tensor)
-        inputs = self.inputs[rows] if on_device else torch.from_numpy(self.inputs[rows.numpy()])
+        inputs = {
+            name: values[rows] if isinstance(values, Tensor) else torch.from_numpy(values[rows.numpy()])
+            for name, values in self.inputs.items()
+        }
         return Batch(inputs, self.target[rows], rows)
 
 
@@ -76,3 +90,16 @@ class ShuffledBatches(Batches):
         order = np.resize(rng.permutation(self.rows), max(len(self.rows), 2 * count))
         for rows in torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]:
             yield self._fetch(rows)
+
+
+def on_device(inputs: Inputs, device: torch.device) -> Inputs:
+    """Move a batch's inputs."""
+    return {name: values.to(device) for name, values in inputs.items()}
+
+
+def copy_to_gpu(inputs: Mapping[str, Any], device: torch.device) -> Inputs:
+    """All the rows' inputs on a GPU, if they are in memory and take under a quarter of what is free; or else none."""
+    in_memory = all(isinstance(values, np.ndarray) for values in inputs.values())
+    if not in_memory or sum(values.nbytes for values in inputs.values()) >= torch.cuda.mem_get_info(device)[0] / 4:
+        return {}
+    return {name: torch.tensor(values, device=device) for name, values in inputs.items()}

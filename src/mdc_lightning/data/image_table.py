@@ -1,30 +1,24 @@
 """Any table of photos and labels, or a folder tree whose folders name the classes."""
 
-from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mdc_lightning.data.augment import random_flip, random_shift
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
-from mdc_lightning.data.cache import Photos, cached_photos
-from mdc_lightning.data.columns import plausible_labels
-from mdc_lightning.data.images import (
-    image_names,
-    load_image,
-    locate,
-    open_photo,
-    pattern_columns,
-)
-from mdc_lightning.data.splits import UNUSED
-from mdc_lightning.data.tables import find_column, need_column, read_table
-from mdc_lightning.data.trees import read_tree
-from mdc_lightning.errors import InputError, check, note
+from mdc_lightning.errors import check
+from mdc_lightning.inputs import photo
+from mdc_lightning.inputs.base import Input
+from mdc_lightning.inputs.paths import IMAGE_COLUMN, choose_pattern, given_pattern, pattern_columns
+from mdc_lightning.inputs.photo import PhotoInput
+from mdc_lightning.inputs.roles import Wishes
+from mdc_lightning.inputs.trees import read_tree
+from mdc_lightning.schema import Schema
+from mdc_lightning.tables.reading import read_table
+from mdc_lightning.tables.table import Table
 
 _SIZES = range(8, 1025)
 
@@ -39,9 +33,12 @@ class ImageDataModule(TableDataModule):
         flip: In training, mirror half the photos. Off by default, since it turns a b into a d.
         skip_unreadable: Leave out the rows whose photo cannot be read, and count them, rather than stop.
         max_cache_gb: A set that is larger when decoded, or too large for the disk, is read from its files.
+
+    Attributes:
+        pattern: What makes a row's path from its cells, where the user has said so.
     """
 
-    root = Path()
+    pattern: str | None = None
 
     def __init__(
         self,
@@ -61,106 +58,46 @@ class ImageDataModule(TableDataModule):
         self.skip_unreadable, self.max_cache_gb = skip_unreadable, max_cache_gb
 
     @property
-    def pattern(self) -> str:
-        """What makes a row's path from its cells."""
-        return "{image}"
-
-    @property
     def augments(self) -> bool:
         return bool(self.shift or self.flip)
 
-    @cached_property
-    def names(self) -> pd.Series:
-        """Each row's image as the table gives it."""
-        return image_names(self.table, self.pattern, self.source).rename("image")
-
-    @cached_property
-    def paths(self) -> list[str]:
-        return locate(self.names, self.root.absolute())
-
-    @cached_property
-    def size(self) -> int:
-        if self.earlier:
-            check(
-                self.earlier["inputs"]["kind"] == "image",
-                f"The model takes feature rows, but {self.source} has photos.",
-            )
-        if self.earlier and (self.adopted or self.image_size is None):
-            return self.earlier["inputs"]["shape"][0]
-        return self.image_size or min(self.max_image_size, max(32, 16 * round(self.own_size() / 16)))
-
-    def own_size(self) -> float:
-        """The longer side of a typical photo."""
-        sides = []
-        for path in sorted(self.paths)[:: max(1, len(self.paths) // 64)]:
-            with suppress(Exception), open_photo(path) as image:  # Decoding names the unreadable ones.
-                sides.append(max(image.size))
-        return median(sides or [0])
-
-    @cached_property
-    def photos(self) -> Photos:
-        return cached_photos(self.paths, self.size, self.max_cache_gb * 1e9)
-
-    @cached_property
-    def unreadable(self) -> list[int]:
-        """The positions of the rows that are skipped."""
-        errors = self.photos.errors
-        if errors and (not self.skip_unreadable or len(errors) == len(self.table)):
-            lines = [f"  row {self.names.index[i]}: {self.names.iloc[i]!r}: {errors[i]}" for i in list(errors)[:8]]
-            raise InputError(
-                "\n".join([f"{self.source}: {len(errors):,} of {len(self.table):,} photos cannot be read.", *lines])
-                + f"\nPaths start from {self.root.absolute()}. Mend them, or set --data.skip_unreadable true."
-            )
-        if errors:
-            note(f"{self.source}: skipping {len(errors):,} of {len(self.table):,} rows, whose photos cannot be read.")
-        return list(errors)
-
-    @cached_property
-    def inputs(self) -> Any:
-        return self.photos if self.photos.pixels is None else self.photos.pixels
-
-    @cached_property
-    def digests(self) -> np.ndarray:
-        return self.photos.digests
-
-    def describe_inputs(self) -> dict[str, Any]:
-        return {"kind": "image", "shape": [self.size, self.size, 3], "pattern": self.pattern}
-
     @property
-    def key_columns(self) -> list[str]:
-        return [need_column(self.table.columns, name, self.source) for name in pattern_columns(self.pattern)]
+    def _parent_photo(self) -> PhotoInput | None:
+        found = self.parent[0].inputs.get(photo.NAME) if self.parent else None
+        return found if isinstance(found, PhotoInput) else None
 
-    def default_labels(self, others: list[str]) -> list[str]:
-        known = [find_column(others, name) for name in self.earlier_labels]
-        new = plausible_labels(self.table, [name for name in others if name not in known], self.source)
-        return [name for name in others if name in known + new]
+    def open_table(self, model: Schema | None = None) -> Table:
+        check(not model or photo.NAME in model.inputs, f"The model takes feature rows, but {self.source} has photos.")
+        return replace(super().open_table(model), pattern=self.pattern, cache_bytes=self.max_cache_gb * 1e9)
 
-    def links(self) -> list[np.ndarray]:
-        links, photos = super().links(), pd.factorize(self.digests)[0]
-        photos[self.unreadable] = -1
-        return [*links, photos]
+    def photo_pattern(self, table: Table) -> str:
+        return choose_pattern(table, self._parent_photo.pattern if self._parent_photo else IMAGE_COLUMN)
 
-    def given_split(self) -> np.ndarray:
-        given = super().given_split()
-        given[self.unreadable] = UNUSED
-        return given
+    def wishes(self, table: Table) -> Wishes:
+        return replace(super().wishes(table), photo=pattern_columns(self.photo_pattern(table)))
 
-    def keys(self, rows: np.ndarray) -> pd.Series:
-        return self.names.iloc[rows].reset_index(drop=True)
+    def create_photo(self, table: Table) -> PhotoInput:
+        """The photo input of a model with no parent."""
+        return PhotoInput.for_table(table, self.image_size, self.max_image_size)
 
-    def preview(self, row: int) -> np.ndarray:
-        """A row's photo at a size for people to look at."""
-        return load_image(self.paths[row], 128)
+    def create_inputs(self) -> dict[str, Input]:
+        table, parent = self.roles.table, self._parent_photo
+        if parent is None:
+            return super().create_inputs() | {photo.NAME: self.create_photo(table)}
+        own = replace(parent, size=self.image_size or parent.size, pattern=self.photo_pattern(table))
+        return super().create_inputs() | {photo.NAME: own}
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.trainer is None or not self.trainer.training:
             return batch
-        photos = random_shift(batch.inputs, self.shift) if self.shift else batch.inputs
-        return batch._replace(inputs=random_flip(photos) if self.flip else photos)
+        photos = batch.inputs[photo.NAME]
+        photos = random_shift(photos, self.shift) if self.shift else photos
+        photos = random_flip(photos) if self.flip else photos
+        return batch._replace(inputs=batch.inputs | {photo.NAME: photos})
 
 
 class ImageTableDataModule(ImageDataModule):
-    """A table with a column of image paths and some label columns; by default, all the other columns.
+    """A table with a column of image paths and some label columns; by default, all that look like classes.
 
     Args:
         table: The table's path. A folder stands for the table that its tree spells out, as in
@@ -175,16 +112,10 @@ class ImageTableDataModule(ImageDataModule):
         super().__init__(**kwargs)
         self.source = self.path = Path(table).expanduser()
         self.root = self.path if self.path.is_dir() else self.path.parent
-        self.given_pattern = image_pattern or f"{{{image_column}}}"
+        self.pattern = given_pattern(None if image_column == "image" else image_column, image_pattern)
 
-    def read(self) -> pd.DataFrame:
-        if self.path.is_dir():
-            return read_tree(self.path, self.label_names or self.earlier_labels, bool(self.adopted))
-        return read_table(self.path, self.encoding)
-
-    @property
-    def pattern(self) -> str:
-        """The user's; or for a table with no ``image`` column, that of an earlier model."""
-        if self.earlier and self.given_pattern == "{image}" and not find_column(self.table.columns, "image"):
-            return self.earlier["inputs"].get("pattern", self.given_pattern)
-        return self.given_pattern
+    def read(self, model: Schema | None) -> pd.DataFrame:
+        if not self.path.is_dir():
+            return read_table(self.path, self.encoding)
+        known = model or (self.parent[0] if self.parent else None)
+        return read_tree(self.path, self.label_names or (known.labels.names if known else []), unlabelled=bool(model))

@@ -4,62 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from mdc_lightning.data.encoding import named_like_id
-from mdc_lightning.errors import check
-
-TRAIN, VAL, TEST, OPEN, UNUSED = 0, 1, 2, 3, 4
-NAMES = {"train": TRAIN, "val": VAL, "test": TEST}
-SPELLINGS = NAMES | {
-    "training": TRAIN,
-    "valid": VAL,
-    "validation": VAL,
-    "dev": VAL,
-    "testing": TEST,
-    "": OPEN,
-}
+from mdc_lightning.tables.sides import OPEN, TEST, TRAIN, UNUSED, VAL
 
 Fold = tuple[int, int]
-
-
-def parse_split(column: pd.Series, source: object) -> np.ndarray:
-    """Read a split column. An empty cell is ``OPEN``."""
-    codes = column.str.lower().map(SPELLINGS)
-    for row, value in column[codes.isna()].head(1).items():
-        check(
-            False,
-            f"{source}, row {row}: the split is {value!r}. Write train, val or test, or leave it empty.",
-        )
-    return codes.to_numpy(int, copy=True)
-
-
-def find_copies(features: pd.DataFrame) -> list[np.ndarray]:
-    """Codes that rows with the same features share, unless the features are so coarse that rows agree by chance."""
-    codes = []
-    for name, column in features.items():
-        if not named_like_id(name):
-            codes.append(pd.factorize(column)[0])
-            if codes[-1].max() + 1 == len(column):
-                return []
-    if len(codes) < 2:
-        return []
-    rows, kinds = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(codes))), index=False))
-    fine = sum(own.max() + 1 > max(30, len(kinds) / 2) for own in codes)
-    return [rows] if fine >= 2 else []
-
-
-def link_rows(rows: int, keys: list[np.ndarray]) -> np.ndarray:
-    """``(rows,)`` group numbers: rows that share a code in any of ``keys`` are one group. -1 links nothing."""
-    starts, ends = [np.arange(rows)], [np.arange(rows)]
-    for codes in keys:
-        coded = np.flatnonzero(codes >= 0)
-        _, first, inverse = np.unique(codes[coded], return_index=True, return_inverse=True)
-        starts.append(coded)
-        ends.append(coded[first][inverse])
-    edges = np.concatenate(starts), np.concatenate(ends)
-    return connected_components(coo_array((np.ones(len(edges[0])), edges), shape=(rows, rows)), directed=False)[1]
 
 
 @dataclass
@@ -68,42 +16,59 @@ class Splitter:
 
     Attributes:
         codes: ``(rows, dimensions)`` class codes, -1 where missing.
-        groups: ``(rows,)``, from :func:`link_rows`.
+        groups: ``(rows,)``; rows with one number stay on one side.
+        seed: Of the draw.
     """
 
     codes: np.ndarray
     groups: np.ndarray
     seed: int
 
-    def split(self, given: np.ndarray, val: float | Fold, test: float | Fold) -> np.ndarray:
+    def split(
+        self, given: np.ndarray, val: float | Fold, test: float | Fold, inherited: np.ndarray | None = None
+    ) -> np.ndarray:
         """Complete a split in which some rows are ``OPEN``.
 
         Args:
             given: ``(rows,)``. Where it has no validation rows, they come out of its training rows too.
             val: The share of the rows outside the test set, or ``(index, count)`` of a cross-validation fold.
             test: The share of the open rows, or a fold.
+            inherited: ``(rows,)``: the side that a parent model settles for a row, which is then never drawn.
         """
-        split, used = given.copy(), given != UNUSED
+        inherited = np.full(len(given), OPEN) if inherited is None else inherited
+        settled = np.where(inherited == OPEN, given, inherited)
+        split = settled.copy()
         for side in (TRAIN, VAL, TEST):
-            split[(split == OPEN) & np.isin(self.groups, self.groups[given == side])] = side
+            split[(split == OPEN) & self._grouped_with(settled == side)] = side
+
         # Who marks the test rows and nothing else means those and no others.
         if TRAIN in given or TEST not in given:
-            split[self._take(split == OPEN, split == TRAIN, test, 0)] = TEST
-        pool = split == OPEN if VAL in given and isinstance(val, float) else np.isin(split, (OPEN, TRAIN))
-        if VAL in given and not isinstance(val, float):
+            split[self._take(split == OPEN, split == TRAIN, test, stream=0)] = TEST
+
+        by_share = isinstance(val, float)
+        pool = split == OPEN if VAL in given and by_share else np.isin(split, (OPEN, TRAIN))
+        pool &= ~self._grouped_with(inherited != OPEN)
+        if not by_share:  # A fold takes the place of the validation rows.
             split[split == VAL] = UNUSED
-        if TRAIN in given or VAL not in given or not isinstance(val, float):
-            split[self._take(pool, (split == TRAIN) & ~pool, val, 1)] = VAL
-        return np.where(used & (split == OPEN), TRAIN, split)
+        if TRAIN in given or VAL not in given or not by_share:
+            split[self._take(pool, (split == TRAIN) & ~pool, val, stream=1)] = VAL
+        return np.where(split == OPEN, TRAIN, split)
+
+    def _grouped_with(self, rows: np.ndarray) -> np.ndarray:
+        return np.isin(self.groups, self.groups[rows])
 
     def _take(self, pool: np.ndarray, staying: np.ndarray, share: float | Fold, stream: int) -> np.ndarray:
+        """Draw from ``pool``. The rest of it, and the rows ``staying``, are left to train on."""
         rng = np.random.default_rng([self.seed, stream])
         order = self._ordered_groups(np.flatnonzero(pool), rng)
-        if not isinstance(share, float):
-            return pool & np.isin(self.groups, order[share[0] :: share[1]])
-        marks = np.floor(np.arange(len(order) + 1) * share + rng.random())
-        taken = pool & np.isin(self.groups, order[np.diff(marks) > 0])
-        for codes in self.codes.T:
+        if isinstance(share, float):
+            marks = np.floor(np.arange(len(order) + 1) * share + rng.random())
+            drawn, needed = order[np.diff(marks) > 0], self.codes
+        else:
+            # Folds should test every row, so they only keep some label of each dimension, rather than of each class.
+            drawn, needed = order[share[0] :: share[1]], np.minimum(self.codes, 0)
+        taken = pool & np.isin(self.groups, drawn)
+        for codes in needed.T:
             kept = codes[(pool & ~taken) | staying]
             for lost in np.setdiff1d(codes[taken & (codes >= 0)], kept):
                 if not (pool & ~taken & (codes == lost)).any():

@@ -31,7 +31,7 @@ def choose_strength(logits: Tensor, target: Tensor, log_prior: Tensor, favour: F
     weight = _F1_WEIGHT[favour]
     support = target.bincount(minlength=len(log_prior))
 
-    def merit(strength: float) -> float:
+    def score(strength: float) -> float:
         votes = ((logits - strength * log_prior) / _SOFTNESS).softmax(1)
         hits = target.bincount(votes.gather(1, target[:, None])[:, 0], minlength=len(log_prior))
         counts = torch.stack([hits, votes.sum(0), support])[:, None]
@@ -39,4 +39,4 @@ def choose_strength(logits: Tensor, target: Tensor, log_prior: Tensor, favour: F
         # The small penalty settles a flat curve on no correction.
         return float(weight * f1 + (1 - weight) * core.accuracy(counts)) - 0.002 * abs(strength)
 
-    return max((step / 20 for step in range(-20, 31)), key=merit)
+    return max((step / 20 for step in range(-20, 31)), key=score)

@@ -63,7 +63,7 @@ class DecisionRule(nn.Module):
             # Chosen on calibrated logits, where one unit means the same for every model.
             lean = choose_strength(scale * z, y, prior, favour)
             self.strength[j] = lean / scale
-        decided = self([z.to(self.strength.device) for z in logits]).rows(slice(None))
+        decided = self([z.to(self.strength.device) for z in logits]).cpu()
         for j, (confidence, answers, y) in enumerate(
             zip(decided.confidence.T, decided.answers.T, target.T, strict=True)
         ):

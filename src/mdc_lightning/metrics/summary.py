@@ -45,6 +45,10 @@ class Predictions:
         extras = {name: values[index].cpu() for name, values in self.extras.items()}
         return type(self)(self.answers[index].cpu(), [z[index].cpu() for z in self.logits], extras)
 
+    def cpu(self) -> Self:
+        """All the rows, on the CPU."""
+        return self.rows(slice(None))
+
     @classmethod
     def cat(cls, parts: Sequence[Self]) -> Self:
         """Join batches of rows."""

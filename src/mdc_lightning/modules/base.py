@@ -1,51 +1,69 @@
 """What every method shares: steps, metrics, the decision rule and the checkpoint."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule, __version__
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from mdc_lightning.checkpoints import FORMAT, plain, read_checkpoint
+from mdc_lightning.checkpoints import local_checkpoint, plain, read_checkpoint
 from mdc_lightning.data import Batch, TableDataModule
-from mdc_lightning.data.batches import FILLER
+from mdc_lightning.data.batches import FILLER, Inputs, on_device
+from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.decisions import DecisionRule, Favour
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
+from mdc_lightning.migrations import FORMAT, migrate_checkpoint
+from mdc_lightning.modules.classes import public_path, stored_class
+from mdc_lightning.modules.predictor import Predictor
+from mdc_lightning.networks.deployed import Deployed
+from mdc_lightning.schema import Provenance, Spec, pack_spec, unpack_spec
+from mdc_lightning.tables.sides import TEST, TRAIN, VAL
 
 
 class MDCModule(LightningModule):
     """A method is a network and a loss: a subclass gives ``forward``, ``losses`` and ``optimisation``.
 
-    ``forward`` returns a list with one ``(rows, classes)`` tensor of logits per dimension.
+    ``forward`` takes a batch's inputs by name, and returns a list
+    with one ``(rows, classes)`` tensor of logits per dimension.
 
     Args:
-        spec: The DataModule's ``spec``: classes, counts and preprocessing. The command line links it.
+        spec: The DataModule's ``spec``: its schema and provenance, as built-in types. The command line links it.
         favour: What the bias toward rare classes, chosen on validation rows after training, should serve:
             ``rare`` classes, plain ``accuracy``, or both, ``balanced``. ``none`` leaves the logits as they are.
 
     Attributes:
         structure: The settings that trained weights depend on, which a checkpoint therefore fixes.
         by_gradient: False for a method that ``initialise`` fits whole, in one process.
+        mixed_precision: Whether the command line trains it so on a GPU.
+        schema: What it takes from a row, and all the data's dimensions.
+        provenance: The rows that it has seen.
+        labels: The dimensions that it answers.
+        columns: Their positions among the schema's.
+        prepared: From ``setup`` on, the Trainer's table as this model gets it.
         evaluated: After a validation, test or prediction loop: its rows, and their predictions, from all
             processes and in the table's order.
     """
 
     structure: ClassVar[tuple[str, ...]] = ()
     by_gradient: ClassVar[bool] = True
+    mixed_precision: ClassVar[bool] = False
+    prepared: PreparedTable
 
-    def __init__(self, spec: dict[str, Any], favour: Favour = "none") -> None:
+    def __init__(self, spec: Spec, favour: Favour = "none") -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
-        self.spec, self.favour = spec, favour
-        self.columns = self.choose_dimensions(LabelSpace(**spec["labels"]))
-        self.labels = LabelSpace(**spec["labels"]).select(self.columns)
+        self.schema, self.provenance = unpack_spec(spec)
+        self.favour = favour
+        self.columns = self.choose_dimensions(self.schema.labels)
+        self.labels = self.schema.labels.select(self.columns)
         self.rule = DecisionRule(self.labels)
         self.evaluated: tuple[Tensor, Predictions] | None = None
         self._has_weights = self._decided = False
@@ -68,7 +86,7 @@ class MDCModule(LightningModule):
     def initialise(self) -> None:
         """Set the starting weights. It runs before a fresh fit, and never when a checkpoint is loaded."""
 
-    def predict(self, inputs: Tensor) -> Predictions:
+    def predict(self, inputs: Inputs) -> Predictions:
         """Answers and calibrated logits for one batch."""
         return self.rule(self(inputs))
 
@@ -76,13 +94,48 @@ class MDCModule(LightningModule):
     def predict_all(self, batches: Iterable[Batch]) -> Predictions:
         """Predict in this process alone, with no Trainer."""
         self.eval()
-        return Predictions.cat([self.predict(batch.inputs.to(self.device)).rows(slice(None)) for batch in batches])
+        return Predictions.cat([self.predict(on_device(batch.inputs, self.device)).cpu() for batch in batches])
 
     def fit_decisions(self) -> None:
         """Fit what is chosen on validation rows. It runs on rank 0 at the end of training."""
-        if len(rows := self.data.rows("val")):
-            raw = self.predict_all(self.data.batches(rows))
-            self.rule.fit(raw.logits, self.data.target[rows][:, self.columns], self.favour)
+        if len(rows := self.prepared.rows("val")):
+            raw = self.predict_all(self.prepared.batches(rows))
+            self.rule.fit(raw.logits, self.prepared.target[rows][:, self.columns], self.favour)
+
+    # What a workflow may ask of a trained model.
+
+    def predictor(self) -> Predictor:
+        """The backend that labels new rows."""
+        return Predictor(self)
+
+    def deployed(self) -> Deployed:
+        """The whole model as one graph, for export."""
+        raise InputError(
+            f"A {type(self).__name__} has no ONNX export; only deep models do. "
+            "On a feature table, train one with: mdc run --choose '[mlp]'."
+        )
+
+    def child_settings(self) -> dict[str, Any]:
+        """The settings that a model must have to be fine-tuned from this one."""
+        raise InputError(
+            f"A {type(self).__name__} cannot be fine-tuned; only deep models can. Train afresh on the old and new "
+            "rows together; --choose '[mlp]' gives a model that can be fine-tuned later."
+        )
+
+    def embed(self, batches: Iterable[Batch]) -> list[Tensor]:
+        """Per dimension, ``(rows, width)`` embeddings; none if the method has none."""
+        return []
+
+    def predict_at_each_cost(self, batches: Iterable[Batch]) -> list[Predictions]:
+        """Predictions at rising costs; none if the method always reads the whole row."""
+        return []
+
+    @property
+    def full_cost(self) -> float | None:
+        """Of reading a whole row, if the method's inputs have costs."""
+        return None
+
+    # Lightning's hooks.
 
     @property
     def data(self) -> TableDataModule:
@@ -91,13 +144,7 @@ class MDCModule(LightningModule):
         return data
 
     def setup(self, stage: str) -> None:
-        self.data.adopt(self.spec)
-        if stage == "fit":
-            check(
-                self.data.train_id == self.spec["train_id"],
-                f"The model was built for other training rows than those of {self.data.source}. "
-                "To go on from it on new data, start a fresh fit with init_from.",
-            )
+        self.prepared = self.data.prepared_for(self.schema, self.provenance, fitting=stage == "fit")
 
     def on_fit_start(self) -> None:
         if not self._has_weights:
@@ -184,7 +231,7 @@ class MDCModule(LightningModule):
 
     def _log_metrics(self, split: str) -> None:
         rows, predictions = self._gather()
-        figures = summarise(predictions, self.data.target[rows][:, self.columns], self.labels)
+        figures = summarise(predictions, self.prepared.target[rows][:, self.columns], self.labels)
         for dimension, own in figures.pop("dimensions").items():
             figures |= {f"{dimension}/{name}": value for name, value in own.items()}
         # Every process holds the same figures; their maximum, unlike their mean, keeps every digit.
@@ -198,22 +245,25 @@ class MDCModule(LightningModule):
         return checkpoint
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["hyper_parameters"] = plain(dict(self.hparams))
+        checkpoint["hyper_parameters"] = plain(dict(self.hparams) | {"spec": pack_spec(self.schema, self.provenance)})
         checkpoint["mdc"] = {"format": FORMAT, "class": public_path(type(self))}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stored, mine = checkpoint["hyper_parameters"], plain(dict(self.hparams))
+        stored = migrate_checkpoint(checkpoint)["hyper_parameters"]
+        schema, provenance = unpack_spec(stored["spec"])
         kind = checkpoint["mdc"]["class"]
         check(kind == public_path(type(self)), f"The checkpoint holds a {kind}, not a {type(self).__name__}.")
         check(
-            stored["spec"] == mine["spec"],
+            schema == self.schema and provenance.own.train_id == self.provenance.own.train_id,
             f"The checkpoint is for other data than this model. Use {type(self).__name__}.load_from_checkpoint.",
         )
         for name in self.structure:
+            mine = plain(self.hparams[name])
             check(
-                stored[name] == mine[name],
-                f"model.{name} is {mine[name]!r}, but the checkpoint was trained with {stored[name]!r}. Leave it out.",
+                stored[name] == mine,
+                f"model.{name} is {mine!r}, but the checkpoint was trained with {stored[name]!r}. Leave it out.",
             )
+        self.schema, self.provenance = schema, provenance
         self._has_weights = True
 
     @classmethod
@@ -221,8 +271,8 @@ class MDCModule(LightningModule):
         cls, checkpoint_path: str | Path, map_location: Any = "cpu", **settings: Any
     ) -> Self:
         """Rebuild a model from its checkpoint alone: no data, no network, and no code from the file."""
-        checkpoint = read_checkpoint(checkpoint_path)
-        kind = stored_class(checkpoint)
+        checkpoint = read_checkpoint(local_checkpoint(checkpoint_path))
+        kind = stored_class(checkpoint, MDCModule)
         if not issubclass(kind, cls):
             raise InputError(f"{checkpoint_path} holds a {kind.__name__}, where a {cls.__name__} is needed.")
         with torch.random.fork_rng(devices=[]):
@@ -231,42 +281,37 @@ class MDCModule(LightningModule):
         module.load_state_dict(checkpoint["state_dict"])
         return module.to(map_location).eval()
 
+    # Learning from other models.
+
     def check_same_data(self, other: "MDCModule", role: str) -> None:
-        """Refuse to learn from a model that could leak test rows, or mislabel classes."""
-        mine, theirs = self.spec, other.spec
+        """Refuse a model that mislabels our classes, or that encodes our rows differently."""
+        mine, theirs = self.schema, other.schema
         reasons = {
-            "other dimensions or classes": any(mine["labels"][k] != theirs["labels"][k] for k in ("names", "classes")),
-            f"inputs of shape {theirs['inputs']['shape']}": mine["inputs"]["shape"] != theirs["inputs"]["shape"],
-            "other rows or another split": (mine["train_id"], mine["labels"]) != (theirs["train_id"], theirs["labels"]),
+            "other dimensions or classes": (mine.labels.names, mine.labels.classes)
+            != (theirs.labels.names, theirs.labels.classes),
+            f"inputs of shape {list(theirs.shapes[theirs.main.entry])}": mine.shapes != theirs.shapes,
+            "other rows or another split": self.provenance.own.train_id != other.provenance.own.train_id
+            or mine.labels != theirs.labels,
         }
         for reason, differs in reasons.items():
             check(not differs, f"{role} was trained on {reason}. Train it with this fit's data settings.")
 
+    def learn_from(self, other: "MDCModule", role: str) -> None:
+        """Take on the rows that another model has seen, and refuse it if it trained on any that we hold out."""
+        own = self.provenance.own
+        joined = self.provenance.joined(other.provenance)
+        if strangers := joined.generations[len(self.provenance.generations) :]:
+            recall = Provenance(strangers).recall(own.rows, lambda: own.split)
+            leaked = np.isin(own.split, (VAL, TEST)) & recall.sure & (recall.side == TRAIN)
+            check(
+                not leaked.any(),
+                f"{role} has trained on {leaked.sum():,} of the rows that this fit holds out. Give data.init_from "
+                "the same model, so that the split can avoid them.",
+            )
+        self.provenance = joined
 
-def public_path(kind: type) -> str:
-    """A class's import path, which for our own does not depend on the file that defines it."""
-    ours = kind.__module__.startswith("mdc_lightning.")
-    return f"{'.'.join(kind.__module__.split('.')[:2]) if ours else kind.__module__}.{kind.__qualname__}"
 
-
-def subclasses(kind: type[Any]) -> Iterator[Any]:
-    """All the subclasses that have been imported."""
-    for child in kind.__subclasses__():
-        yield child
-        yield from subclasses(child)
-
-
-def stored_class(checkpoint: dict[str, Any]) -> type[MDCModule]:
-    """A checkpoint's class, from those already imported: a path in a file never causes an import."""
-    path = checkpoint["mdc"]["class"]
-    check(
-        not any(name.startswith("_") for name in checkpoint["hyper_parameters"]),
-        "The checkpoint's settings name code to run, so it was not loaded.",
-    )
-    known = {public_path(kind): kind for kind in subclasses(MDCModule)}
-    check(
-        path in known,
-        f"The checkpoint holds a {path!r}, which is not one of this package's modules. If you trust that class, "
-        "name it in your config, or import it before loading.",
-    )
-    return known[path]
+def sources(settings: Mapping[str, Any]) -> list[str]:
+    """The other models that a module's settings name."""
+    several = [name for key in ("teachers", "members") for name in settings.get(key) or []]
+    return [str(name) for name in (*several, settings.get("init_from"), settings.get("features_from")) if name]

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdc_lightning.data.batches import Inputs, on_device
 from mdc_lightning.errors import InputError, check
-from mdc_lightning.modules.artifacts import local_checkpoint
+from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.deep import MultiHead
 from mdc_lightning.networks.classifier import Classifier
+from mdc_lightning.schema import Spec
 
 _FLOOR = 1e-3
 
@@ -32,7 +34,7 @@ class ClassicalBaseline(MDCModule):
 
     def __init__(
         self,
-        spec: dict[str, Any],
+        spec: Spec,
         method: Literal["br", "ecc", "kram", "lefa"] = "br",
         base: Literal["logistic", "svm", "forest"] = "logistic",
         options: dict[str, int | float] | None = None,
@@ -42,7 +44,7 @@ class ClassicalBaseline(MDCModule):
     ) -> None:
         super().__init__(spec, **kwargs)
         check(
-            features_from or spec["inputs"]["kind"] == "features",
+            features_from or list(self.schema.shapes) == [FEATURES],
             "A classical method cannot take photos. Set model.features_from to a trained MultiHead's checkpoint.",
         )
         self.estimator: Any = None
@@ -59,8 +61,9 @@ class ClassicalBaseline(MDCModule):
 
         settings, seed = self.hparams, int(os.environ.get("PL_GLOBAL_SEED", 0))
         if source := settings["features_from"]:
-            trained = MultiHead.load_from_checkpoint(local_checkpoint(source))
+            trained = MultiHead.load_from_checkpoint(source)
             self.check_same_data(trained, f"features_from {source}")
+            self.learn_from(trained, f"features_from {source}")
             self._hold(trained.backbone, trained.network.state_dict())
         estimators = {
             "br": BinaryRelevance(),
@@ -68,31 +71,31 @@ class ClassicalBaseline(MDCModule):
             "kram": KRAM(),
             "lefa": LEFA(random_state=seed),
         }
-        rows = self.data.rows("train")
-        features = np.concatenate([self._features(batch.inputs) for batch in self.data.batches(rows)])
+        rows = self.prepared.rows("train")
+        features = np.concatenate([self._features(batch.inputs) for batch in self.prepared.batches(rows)])
         try:
             base = create_base(settings["base"], settings["base_options"] or {}, seed)
             self.estimator = estimators[settings["method"]].set_params(estimator=base, **settings["options"] or {})
-            self.estimator.fit(features, self.data.target[rows].numpy())
+            self.estimator.fit(features, self.prepared.target[rows].numpy())
         except ValueError as error:
             raise InputError(f"Cannot fit {settings['method']} on {settings['base']}: {error}") from error
 
     def _hold(self, backbone: str, state: dict[str, Tensor]) -> None:
-        network = Classifier(backbone, tuple(self.spec["inputs"]["shape"]), [])
-        network.load_state_dict({k: v for k, v in state.items() if k.startswith(("backbone.", "normalise."))})
+        network = Classifier(backbone, self.schema.shapes, [])
+        network.load_state_dict({k: v for k, v in state.items() if k.startswith(("backbone.", "normalise.", "sides."))})
         self._extractor = backbone, network.eval()
 
     @torch.no_grad()
-    def _features(self, inputs: Tensor) -> np.ndarray:
-        if self._extractor:
-            inputs = self._extractor[1].to(self.device).features(inputs.to(self.device))
-        return inputs.float().cpu().numpy()
+    def _features(self, inputs: Inputs) -> np.ndarray:
+        if self._extractor is None:
+            return inputs[FEATURES].float().cpu().numpy()
+        return self._extractor[1].to(self.device).features(on_device(inputs, self.device)).float().cpu().numpy()
 
-    def forward(self, inputs: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Inputs) -> list[Tensor]:
         logits = []
         probabilities = self.estimator.predict_proba(self._features(inputs))
         for size, classes, known in zip(self.labels.num_classes, self.estimator.classes_, probabilities, strict=True):
-            full = np.zeros((len(inputs), size), dtype=np.float32)
+            full = np.zeros((len(known), size), dtype=np.float32)
             full[:, classes] = known
             logits.append(torch.from_numpy(full + _FLOOR / size).log().to(self.device))
         return logits

@@ -1,5 +1,6 @@
 """M-Head, M-Emb and the teacher: one backbone, with a head and an imbalance loss per dimension."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -7,15 +8,18 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from mdc_lightning.data import Batch
+from mdc_lightning.data.batches import Inputs, on_device
 from mdc_lightning.errors import check
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.losses import Imbalance, ImbalanceLoss, prior_shift
-from mdc_lightning.modules.artifacts import local_checkpoint
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.optimizers import OptimizerName, create_optimizer, one_cycle
+from mdc_lightning.modules.predictor import DeepPredictor
 from mdc_lightning.networks.backbones import create_backbone
 from mdc_lightning.networks.classifier import Classifier, Outputs
+from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.networks.transfer import transfer
+from mdc_lightning.schema import Spec
 
 
 class MultiHead(MDCModule):
@@ -37,11 +41,12 @@ class MultiHead(MDCModule):
     """
 
     structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
+    mixed_precision: ClassVar = True
     projects: ClassVar[bool] = False
 
     def __init__(
         self,
-        spec: dict[str, Any],
+        spec: Spec,
         backbone: str | None = None,
         pretrained: bool = False,
         init_from: str | None = None,
@@ -57,20 +62,20 @@ class MultiHead(MDCModule):
         super().__init__(spec, **kwargs)
         check(lr > 0 and weight_decay >= 0, "lr must be over 0, and weight_decay at least 0.")
         check(0 <= dropout < 1, f"dropout is {dropout}; it must be at least 0 and under 1.")
-        self.backbone = backbone or ("resnet18" if spec["inputs"]["kind"] == "image" else "mlp")
+        self.backbone = backbone or self.schema.main.backbone
         self.hparams["backbone"] = self.backbone
         kinds = self._per_dimension("imbalance", imbalance, "none")
         if strength == "auto":
             check(set(kinds) == {"logit_adjustment"}, "strength 'auto' needs imbalance 'logit_adjustment'.")
-            strength = list(map(prior_shift, spec["labels"]["counts"], spec["val_counts"]))
+            strength = list(map(prior_shift, self.schema.labels.counts, self.schema.val_counts))
         strengths = self._per_dimension("strength", strength, None)
         self.criteria = nn.ModuleList(map(ImbalanceLoss, self.labels.counts, kinds, strengths))
-        shape, cosine = tuple(spec["inputs"]["shape"]), [kind == "ldam" for kind in kinds]
-        self.network = Classifier(self.backbone, shape, self.labels.num_classes, self.projects, cosine, dropout)
+        shapes, cosine = self.schema.shapes, [kind == "ldam" for kind in kinds]
+        self.network = Classifier(self.backbone, shapes, self.labels.num_classes, self.projects, cosine, dropout)
         self._steps = 1.0
 
     def _per_dimension(self, name: str, value: Any, default: Any) -> list[Any]:
-        labels = LabelSpace(**self.spec["labels"])
+        labels = self.schema.labels
         if isinstance(value, dict):
             by_position = {labels.position(dimension): own for dimension, own in value.items()}
             return [by_position.get(j, default) for j in self.columns]
@@ -84,21 +89,22 @@ class MultiHead(MDCModule):
 
     def initialise(self) -> None:
         if source := self.hparams["init_from"]:
-            earlier = MultiHead.load_from_checkpoint(local_checkpoint(source))
+            parent = MultiHead.load_from_checkpoint(source)
             check(
-                earlier.backbone == self.backbone,
-                f"init_from {source} has the backbone {earlier.backbone!r}. Set model.backbone to the same.",
+                parent.backbone == self.backbone,
+                f"init_from {source} has the backbone {parent.backbone!r}. Set model.backbone to the same.",
             )
             check(
-                earlier.spec["inputs"].get("columns") == self.spec["inputs"].get("columns"),
+                parent.schema.features == self.schema.features,
                 f"init_from {source} scales its features differently. Set data.init_from to it too.",
             )
-            transfer(earlier.network, earlier.labels, self.network, self.labels)
+            self.learn_from(parent, f"init_from {source}")
+            transfer(parent.network, parent.labels, self.network, self.labels)
         elif self.hparams["pretrained"]:
-            stock = create_backbone(self.backbone, self.network.shape, pretrained=True)
+            stock = create_backbone(self.backbone, self.schema.main.shape, pretrained=True)
             self.network.backbone.load_state_dict(stock.state_dict())
 
-    def forward(self, inputs: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.network(inputs).logits
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -121,6 +127,20 @@ class MultiHead(MDCModule):
         optimizer = create_optimizer(settings["optimizer"], self.network, settings["lr"], settings["weight_decay"])
         return one_cycle(optimizer, self._steps)
 
+    def predictor(self) -> DeepPredictor:
+        return DeepPredictor(self, self.network)
+
+    def deployed(self) -> Deployed:
+        return Deployed(self.schema, self.network, self.rule).eval()
+
+    def child_settings(self) -> dict[str, Any]:
+        return {"backbone": self.backbone, "pretrained": False}
+
+    @torch.no_grad()
+    def embed(self, batches: Iterable[Batch]) -> list[Tensor]:
+        parts = [self.network(on_device(batch.inputs, self.device)).embeddings for batch in batches]
+        return [torch.cat(dimension).cpu() for dimension in zip(*parts, strict=True)]
+
 
 class MultiEmbedding(MultiHead):
     """M-Emb: M-Head with a square projection, and so an embedding space, for each dimension."""
@@ -140,7 +160,7 @@ class DimensionTeacher(MultiHead):
 
     def __init__(
         self,
-        spec: dict[str, Any],
+        spec: Spec,
         dimension: str | int,
         imbalance: Imbalance | dict[str, Imbalance] = "cdt",
         **kwargs: Any,

@@ -1,14 +1,14 @@
 """Several trained networks as one."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from mdc_lightning.checkpoints import read_checkpoint
+from mdc_lightning.checkpoints import local_checkpoint, read_checkpoint
 from mdc_lightning.decisions import Favour
 from mdc_lightning.errors import check
-from mdc_lightning.modules.artifacts import local_checkpoint
 from mdc_lightning.modules.deep import MultiHead
 from mdc_lightning.networks.classifier import CosineHead
 from mdc_lightning.networks.transfer import merge
+from mdc_lightning.schema import Spec
 
 
 class MergedHeads(MultiHead):
@@ -22,9 +22,7 @@ class MergedHeads(MultiHead):
     structure: ClassVar = ("branches",)
     by_gradient: ClassVar = False
 
-    def __init__(
-        self, spec: dict[str, Any], members: list[str], branches: str | None = None, favour: Favour = "none"
-    ) -> None:
+    def __init__(self, spec: Spec, members: list[str], branches: str | None = None, favour: Favour = "none") -> None:
         check(len(members) > 1, "model.members needs at least two checkpoints.")
         if branches is None:
             stored = [read_checkpoint(local_checkpoint(member))["hyper_parameters"] for member in members]
@@ -36,8 +34,9 @@ class MergedHeads(MultiHead):
     def initialise(self) -> None:
         networks = []
         for reference in self.hparams["members"]:
-            member = MultiHead.load_from_checkpoint(local_checkpoint(reference))
+            member = MultiHead.load_from_checkpoint(reference)
             self.check_same_data(member, f"The member {reference}")
+            self.learn_from(member, f"The member {reference}")
             plain = "+" not in member.backbone and not any(isinstance(h, CosineHead) for h in member.network.heads)
             check(
                 plain and member.columns == self.columns,

@@ -1,5 +1,8 @@
 """MCC: classification that extracts only the modalities a row needs."""
 
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -8,17 +11,23 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from mdc_lightning.data import Batch
-from mdc_lightning.data.modalities import Modalities
+from mdc_lightning.data.batches import Inputs, on_device
 from mdc_lightning.errors import check
+from mdc_lightning.inference.backend import Request, Scores
+from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.base import MDCModule
+from mdc_lightning.modules.modalities import Modalities
 from mdc_lightning.modules.optimizers import one_cycle
+from mdc_lightning.modules.predictor import Predictor, as_scores
 from mdc_lightning.networks.acquisition import Extract, Purchases
 from mdc_lightning.networks.chain import PeepholeChain, References
 from mdc_lightning.networks.pay_once import PayOnce
+from mdc_lightning.schema import Spec
 
 _REFERENCES = 128
 _THRESHOLD_ROWS = 4096
+_CURVE_THRESHOLDS = (0.0, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 
 
 class MultimodalChain(MDCModule):
@@ -42,7 +51,7 @@ class MultimodalChain(MDCModule):
 
     def __init__(
         self,
-        spec: dict[str, Any],
+        spec: Spec,
         modalities: list[int] | dict[str, list[str]] | None = None,
         costs: list[float] | dict[str, float] | None = None,
         mode: Literal["per_label", "pay_once"] = "per_label",
@@ -55,11 +64,11 @@ class MultimodalChain(MDCModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
-        check(spec["inputs"]["kind"] == "features", "MCC needs a feature table, not photos.")
+        check(list(self.schema.shapes) == [FEATURES], "MCC needs a feature table, not photos.")
         check(0 < spend <= 1, f"spend is {spend}; it must be over 0 and at most 1.")
         for name in {"cost", "modalities"} & set(self.labels.names):
             check(False, f"MCC's answers have their own column {name!r}. Rename the label column.")
-        self.modalities = Modalities.of(spec["inputs"]["columns"], modalities, costs)
+        self.modalities = Modalities.of(self.schema.features, modalities, costs)
         members, prices = self.modalities.members, torch.tensor(self.modalities.costs, dtype=torch.float32)
         self.network = (
             PeepholeChain(members, prices, self.labels.counts, hidden or 64)
@@ -95,32 +104,39 @@ class MultimodalChain(MDCModule):
         predictions.extras = {"read": purchases.bought, "mean_cost": mean_cost, "paid_cost": paid}
         return predictions
 
-    def predict(self, inputs: Tensor, budget: float | None = None, confidence: float | None = None) -> Predictions:
-        members = self.modalities.members
-        return self.acquire(len(inputs), lambda m, rows: inputs[rows][:, members[m]], budget, confidence)
+    def predict(self, inputs: Inputs, budget: float | None = None, confidence: float | None = None) -> Predictions:
+        features, members = inputs[FEATURES], self.modalities.members
+        return self.acquire(len(features), lambda m, rows: features[rows][:, members[m]], budget, confidence)
 
-    def forward(self, inputs: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.predict(inputs).logits
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
+        features, noise = batch.inputs[FEATURES], self.hparams["noise"]
         if isinstance(self.network, PayOnce):
-            return self.network.losses(batch.inputs, batch.target, self.hparams["noise"])
-        return self.network.losses(References(*batch), self._references, self.hparams["penalty"], self.hparams["noise"])
+            return self.network.losses(features, batch.target, noise)
+        rows = References(features, batch.target, batch.row)
+        return self.network.losses(rows, self._references, self.hparams["penalty"], noise)
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         # A fresh sample each epoch keeps the cost of a step the same for any size of table.
-        train = self.data.rows("train")
+        train = self.prepared.rows("train")
         rows = train[torch.randperm(len(train))[:_REFERENCES].numpy()]
-        sample = torch.from_numpy(self.data.inputs[rows]), self.data.target[rows], torch.from_numpy(rows)
+        sample = (
+            torch.from_numpy(self.prepared.inputs[FEATURES][rows]),
+            self.prepared.target[rows],
+            torch.from_numpy(rows),
+        )
         self._references = References(*(part.to(self.device) for part in sample))
 
     @torch.no_grad()
     def fit_decisions(self) -> None:
         """Find the highest threshold that keeps to ``spend``, then calibrate at it."""
         self.eval()
-        rows = self.data.rows("val" if len(self.data.rows("val")) else "train")
-        inputs = torch.from_numpy(self.data.inputs[rows[:: -(-len(rows) // _THRESHOLD_ROWS)]]).to(self.device)
+        rows = self.prepared.rows("val" if len(self.prepared.rows("val")) else "train")
+        features = torch.from_numpy(self.prepared.inputs[FEATURES][rows[:: math.ceil(len(rows) / _THRESHOLD_ROWS)]])
+        inputs = {FEATURES: features.to(self.device)}
         allowance, low, high = self.hparams["spend"] * sum(self.modalities.costs), 0.0, 1.0
         for _ in range(14):
             middle = (low + high) / 2
@@ -134,3 +150,44 @@ class MultimodalChain(MDCModule):
             return torch.optim.Adadelta(self.parameters(), lr=1.0, rho=0.95, eps=1e-8, foreach=True)
         optimizer = torch.optim.AdamW(self.parameters(), lr=3e-3, weight_decay=0.1, fused=True)
         return one_cycle(optimizer, self.trainer.estimated_stepping_batches)
+
+    def predictor(self) -> Predictor:
+        return _ChainPredictor(self)
+
+    @torch.no_grad()
+    def predict_at_each_cost(self, batches: Iterable[Batch]) -> list[Predictions]:
+        inputs = [on_device(batch.inputs, self.device) for batch in batches]
+        return [
+            Predictions.cat([self.predict(own, confidence=threshold).cpu() for own in inputs])
+            for threshold in _CURVE_THRESHOLDS
+        ]
+
+    @property
+    def full_cost(self) -> float:
+        return sum(self.modalities.costs)
+
+
+class _ChainPredictor(Predictor):
+    """Adds the columns ``modalities`` and ``cost``, and can extract features only as they are needed."""
+
+    module: MultimodalChain
+    takes_limits = True
+
+    def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
+        return self._with_costs(self.module.predict(inputs, request.budget, request.confidence))
+
+    def modalities(self) -> dict[str, list[str]]:
+        return dict(zip(self.module.modalities.names, self.module.modalities.columns, strict=True))
+
+    @torch.no_grad()
+    def score_lazily(self, rows: int, extract: Callable[[str, np.ndarray], np.ndarray], request: Request) -> Scores:
+        def buy(modality: int, positions: Tensor) -> Tensor:
+            return torch.from_numpy(extract(self.module.modalities.names[modality], positions.cpu().numpy().copy()))
+
+        return self._with_costs(self.module.acquire(rows, buy, request.budget, request.confidence))
+
+    def _with_costs(self, predictions: Predictions) -> Scores:
+        names, extras = np.array(self.module.modalities.names), predictions.cpu().extras
+        read = np.array(["+".join(names[own]) for own in extras["read"].numpy()])
+        cost = extras["paid_cost"].double().numpy().round(6)
+        return replace(as_scores(predictions), columns={"modalities": read, "cost": cost})

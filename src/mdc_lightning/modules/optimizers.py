@@ -59,7 +59,7 @@ def create_optimizer(name: OptimizerName, network: nn.Module, lr: float, weight_
     others = [w for w in weights if not any(w is matrix for matrix in hidden)]
     groups: list[dict[str, Any]] = [
         {"params": hidden, "orthogonal": True, "lr": lr, "weight_decay": weight_decay},
-        {"params": others, "lr": lr / 5, "weight_decay": 0.05},
+        {"params": others, "lr": lr / 5, "weight_decay": weight_decay},
     ]
     return Muon(groups, foreach=True)
 

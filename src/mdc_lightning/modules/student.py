@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from mdc_lightning.data import Batch
+from mdc_lightning.data.batches import Inputs, on_device
 from mdc_lightning.errors import check, listed
 from mdc_lightning.losses import classifier_distillation, embedding_distillation
-from mdc_lightning.modules.artifacts import local_checkpoint
 from mdc_lightning.modules.deep import DimensionTeacher, MultiEmbedding
 from mdc_lightning.networks.classifier import Classifier, Outputs
 from mdc_lightning.networks.folding import folded
+from mdc_lightning.schema import Spec
 
 
 class FusionStudent(MultiEmbedding):
@@ -31,7 +32,7 @@ class FusionStudent(MultiEmbedding):
 
     def __init__(
         self,
-        spec: dict[str, Any],
+        spec: Spec,
         teachers: list[str] | None = None,
         phase: Literal["embedding", "classifier"] = "embedding",
         embedding_weight: float = 4.0,
@@ -54,8 +55,9 @@ class FusionStudent(MultiEmbedding):
     def _load_teachers(self) -> list[Classifier]:
         found: dict[str, Classifier] = {}
         for reference in self.hparams["teachers"] or []:
-            teacher = DimensionTeacher.load_from_checkpoint(local_checkpoint(reference))
+            teacher = DimensionTeacher.load_from_checkpoint(reference)
             self.check_same_data(teacher, f"The teacher {reference}")
+            self.learn_from(teacher, f"The teacher {reference}")
             check(
                 self.phase != "embedding" or teacher.network.width == self.network.width,
                 f"The teacher {reference} has embeddings of width {teacher.network.width}, and the student of "
@@ -77,26 +79,26 @@ class FusionStudent(MultiEmbedding):
             teacher.to(self.device)
         keep = self.hparams["keep_teacher_outputs"]
         if keep or (keep is None and not self.data.augments):
-            for batch in self.data.batches(self.data.rows("train")):
-                lessons = self._teach(batch.inputs.to(self.device))
-                self._kept = self._kept or [x.new_zeros(len(self.data.target), x.shape[1]) for x in lessons]
-                for kept, lesson in zip(self._kept, lessons, strict=True):
-                    kept[batch.row] = lesson
+            for batch in self.prepared.batches(self.prepared.rows("train")):
+                teacher_outputs = self._teach(on_device(batch.inputs, self.device))
+                self._kept = self._kept or [x.new_zeros(len(self.prepared.target), x.shape[1]) for x in teacher_outputs]
+                for kept, output in zip(self._kept, teacher_outputs, strict=True):
+                    kept[batch.row] = output
 
     def teardown(self, stage: str) -> None:
         self._kept = []
 
     @torch.no_grad()
-    def _teach(self, inputs: Tensor) -> list[Tensor]:
+    def _teach(self, inputs: Inputs) -> list[Tensor]:
         outputs = [teacher(inputs) for teacher in self.teachers]
         return [(output.embeddings if self.phase == "embedding" else output.logits)[0] for output in outputs]
 
     def terms(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        lessons = [kept[batch.row] for kept in self._kept] or self._teach(batch.inputs)
+        teacher_outputs = [kept[batch.row] for kept in self._kept] or self._teach(batch.inputs)
         if self.phase == "embedding":
-            gaps = list(map(embedding_distillation, outputs.embeddings, lessons))
+            gaps = list(map(embedding_distillation, outputs.embeddings, teacher_outputs))
         else:
-            softness = [self.hparams["temperature"]] * len(lessons)
-            gaps = list(map(classifier_distillation, outputs.logits, lessons, softness))
+            softness = [self.hparams["temperature"]] * len(teacher_outputs)
+            gaps = list(map(classifier_distillation, outputs.logits, teacher_outputs, softness))
         weight = self.hparams[f"{self.phase}_weight"]
         return super().terms(outputs, batch) | {f"{self.phase}_distillation": weight * torch.stack(gaps).sum()}

@@ -7,34 +7,32 @@ from torch import Tensor, nn
 
 from mdc_lightning.errors import InputError, check, choices
 
-_WIDTH = 256
+DENSE_WIDTH = 256
 
 
-def _block(inputs: int, outputs: int, pool: bool = True, **conv: Any) -> list[nn.Module]:
+def _block(convolution: nn.Conv2d, pool: bool = True) -> list[nn.Module]:
     # Pooling comes before BatchNorm, which then has a quarter of the pixels to go through.
-    layers: list[nn.Module] = [
-        nn.Conv2d(inputs, outputs, bias=False, **dict[str, Any](kernel_size=3, padding=1) | conv)
-    ]
-    return [*layers, *[nn.MaxPool2d(2)] * pool, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+    pooling = [nn.MaxPool2d(2)] if pool else []
+    return [convolution, *pooling, nn.BatchNorm2d(convolution.out_channels), nn.ReLU(inplace=True)]
 
 
 def _dense(inputs: int, dropout: float) -> list[nn.Module]:
     return [
         nn.Dropout(dropout),
-        nn.Linear(inputs, _WIDTH, bias=False),
-        nn.BatchNorm1d(_WIDTH),
+        nn.Linear(inputs, DENSE_WIDTH, bias=False),
+        nn.BatchNorm1d(DENSE_WIDTH),
         nn.ReLU(inplace=True),
     ]
 
 
 def small_net(size: int, dropout: float) -> nn.Module:
     """Four convolutions, ending in a 4×4 map that is flattened rather than averaged: position often matters."""
-    stem: dict[str, Any] = {"stride": 1, "padding": 2} if size <= 32 else {"stride": 2}
+    stride, padding = (1, 2) if size <= 32 else (2, 1)
     return nn.Sequential(
-        *_block(3, 24, kernel_size=4, **stem),
-        *_block(24, 64),
-        *_block(64, 128),
-        *_block(128, 128, pool=False),
+        *_block(nn.Conv2d(3, 24, 4, stride, padding, bias=False)),
+        *_block(nn.Conv2d(24, 64, 3, padding=1, bias=False)),
+        *_block(nn.Conv2d(64, 128, 3, padding=1, bias=False)),
+        *_block(nn.Conv2d(128, 128, 3, padding=1, bias=False), pool=False),
         nn.Identity() if size in (32, 64) else nn.AdaptiveAvgPool2d(4),
         nn.Flatten(),
         *_dense(128 * 4 * 4, dropout),
@@ -43,21 +41,24 @@ def small_net(size: int, dropout: float) -> nn.Module:
 
 def mlp(features: int, dropout: float) -> nn.Module:
     """Two hidden layers."""
-    return nn.Sequential(*_dense(features, 0.0), *_dense(_WIDTH, dropout))
+    return nn.Sequential(*_dense(features, 0.0), *_dense(DENSE_WIDTH, dropout))
+
+
+# By name: how many axes a row of its input has, and what builds it from the length of the first.
+BUILT_IN = {"small": (3, small_net), "mlp": (1, mlp)}
+_WHICH = "'mlp' is for feature tables, and 'small' and timm's models for photos."
 
 
 def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False) -> nn.Module:
     """Build a backbone for inputs of ``shape``: ``(size, size, 3)`` or ``(features,)``."""
     if "+" in name:
         return Branches(_branch(part, shape, dropout, pretrained) for part in name.split("+"))
-    photos = len(shape) == 3
-    check(
-        photos != (name == "mlp"),
-        f"backbone is {name!r}, but 'mlp' is for feature tables, and all others for photos.",
-    )
-    if name in ("mlp", "small"):
+    if name in BUILT_IN:
+        axes, build = BUILT_IN[name]
+        check(len(shape) == axes, f"backbone is {name!r}, which cannot take inputs of shape {shape}. {_WHICH}")
         check(not pretrained, f"The {name!r} backbone has no pretrained weights. Name a timm model.")
-        return (small_net if photos else mlp)(shape[0], dropout)
+        return build(shape[0], dropout)
+    check(len(shape) == 3, f"backbone is {name!r}, which takes photos. {_WHICH}")
 
     import timm  # A second that the built-in backbones need not wait.
 

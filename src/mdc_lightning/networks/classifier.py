@@ -1,6 +1,6 @@
 """A backbone with one head per dimension: the network of M-Head, M-Emb, a teacher and the student."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch.nn.functional import linear, normalize
 
 from mdc_lightning.errors import InputError
 from mdc_lightning.losses.imbalance import COSINE_SCALE
-from mdc_lightning.networks.backbones import create_backbone, normalisation
+from mdc_lightning.networks.backbones import DENSE_WIDTH, create_backbone, mlp, normalisation
 from mdc_lightning.networks.small_maps import probe, shortcut_small_maps
 
 
@@ -37,7 +37,8 @@ class Classifier(nn.Module):
 
     Args:
         backbone: See :func:`create_backbone`.
-        shape: Of one input: ``(size, size, 3)`` in uint8, or ``(features,)``.
+        shapes: By the name of a batch's entry, the shape of one row: ``(size, size, 3)`` in uint8, or
+            ``(features,)``. The backbone takes the first. Features beside it go through a side network.
         num_classes: Per dimension.
         project: Give each dimension its own embedding space.
         cosine: Per dimension, whether its head is a :class:`CosineHead`.
@@ -47,38 +48,49 @@ class Classifier(nn.Module):
     def __init__(
         self,
         backbone: str,
-        shape: tuple[int, ...],
+        shapes: Mapping[str, tuple[int, ...]],
         num_classes: Sequence[int],
         project: bool = False,
         cosine: Sequence[bool] | None = None,
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.shape = shape
+        self.shapes = dict(shapes)
+        (self.main, shape), *others = self.shapes.items()
         self.backbone = create_backbone(backbone, shape, dropout)
         self.normalise = normalisation(self.backbone, shape)
-        example = self.normalise(self.example())
+        example = self.normalise(self.example()[self.main])
         try:
-            self.width = width = probe(self.backbone, example).shape[1]
+            self.backbone_width = probe(self.backbone, example).shape[1]
         except RuntimeError as error:
             raise InputError(f"Backbone {backbone!r} cannot take {shape[0]} pixels. Raise image_size.") from error
         shortcut_small_maps(self.backbone, example)
         self.backbone.to(memory_format=torch.channels_last)
+        # Backbones that stand side by side each keep the side networks that they were trained with.
+        self.side_entries = [name for _ in backbone.split("+") for name, _ in others]
+        self.sides = nn.ModuleList(mlp(self.shapes[name][0], dropout) for name in self.side_entries)
+        self.width = width = self.backbone_width + DENSE_WIDTH * len(self.sides)
         self.projections = nn.ModuleList(_projection(width) if project else nn.Identity() for _ in num_classes)
         self.heads = nn.ModuleList(
             (CosineHead if cosine and cosine[j] else nn.Linear)(width, classes) for j, classes in enumerate(num_classes)
         )
 
-    def example(self) -> Tensor:
-        """A batch of two arbitrary inputs."""
-        values = torch.randint(256, (2, *self.shape), generator=torch.Generator().manual_seed(0))
-        return values.byte() if len(self.shape) == 3 else values / 128 - 1
+    def example(self) -> dict[str, Tensor]:
+        """A batch of two arbitrary rows."""
+        example = {}
+        for name, shape in self.shapes.items():
+            values = torch.randint(256, (2, *shape), generator=torch.Generator().manual_seed(0))
+            example[name] = values.byte() if len(shape) == 3 else values / 128 - 1
+        return example
 
-    def features(self, inputs: Tensor) -> Tensor:
-        """``(rows, width)``: the backbone's output."""
-        return self.backbone(self.normalise(inputs))
+    def features(self, inputs: Mapping[str, Tensor] | Tensor) -> Tensor:
+        """``(rows, width)``: what the heads share. A network with one entry also takes the bare tensor."""
+        named = {self.main: inputs} if isinstance(inputs, Tensor) else inputs
+        shared = self.backbone(self.normalise(named[self.main]))
+        sides = [side(named[name]) for name, side in zip(self.side_entries, self.sides, strict=True)]
+        return torch.cat([shared, *sides], dim=1) if sides else shared
 
-    def forward(self, inputs: Tensor) -> Outputs:
+    def forward(self, inputs: Mapping[str, Tensor] | Tensor) -> Outputs:
         features = self.features(inputs)
         embeddings = [projection(features) for projection in self.projections]
         return Outputs([head(e) for head, e in zip(self.heads, embeddings, strict=True)], embeddings)

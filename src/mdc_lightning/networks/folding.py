@@ -31,7 +31,7 @@ def folded(network: Classifier, keep_embeddings: bool = False) -> Classifier:
     return network.eval().requires_grad_(False)
 
 
-def _feeders(network: nn.Module, example: Tensor) -> list[tuple[nn.Module, str]]:
+def _feeders(network: nn.Module, example: dict[str, Tensor]) -> list[tuple[nn.Module, str]]:
     """Find each linear layer whose output goes to a BatchNorm, directly or through max pooling."""
     names = {layer: name for name, layer in network.named_modules()}
     made: dict[Tensor, tuple[nn.Module, bool]] = {}

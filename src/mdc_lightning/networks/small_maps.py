@@ -114,7 +114,7 @@ def shortcut_small_maps(network: nn.Module, example: Tensor) -> None:
 
 
 @torch.no_grad()
-def probe(network: nn.Module, example: Tensor) -> Any:
+def probe(network: nn.Module, example: Any) -> Any:
     """Run a network once without changing its statistics or its mode."""
     training = network.training
     output = network.eval()(example)

@@ -14,6 +14,7 @@ def transfer(old: Classifier, old_labels: LabelSpace, new: Classifier, new_label
     """Copy the backbone, and the heads' rows for the dimensions and classes whose names match."""
     new.backbone.load_state_dict(old.backbone.state_dict())
     new.normalise.load_state_dict(old.normalise.state_dict())
+    new.sides.load_state_dict(old.sides.state_dict())
     for j, name in enumerate(new_labels.names):
         if name not in old_labels.names:
             continue
@@ -34,11 +35,14 @@ def merge(members: Sequence[Classifier], merged: Classifier) -> None:
     """Make a network whose branches are the members' backbones give the mean of their logits."""
     for branch, member in zip(merged.backbone.children(), members, strict=True):
         branch.load_state_dict(nn.Sequential(member.normalise, member.backbone).state_dict())
+    merged.sides.load_state_dict(nn.ModuleList(side for member in members for side in member.sides).state_dict())
     for j, head in enumerate(merged.heads):
         own = [member.heads[j].state_dict() for member in members]
         weights = [_through(state["weight"], member.projections[j]) for state, member in zip(own, members, strict=True)]
         bias = torch.stack([state["bias"] for state in own]).mean(0)
-        head.load_state_dict({"weight": torch.cat(weights, dim=1) / len(members), "bias": bias})
+        of_backbones = [weight[:, : member.backbone_width] for weight, member in zip(weights, members, strict=True)]
+        of_sides = [weight[:, member.backbone_width :] for weight, member in zip(weights, members, strict=True)]
+        head.load_state_dict({"weight": torch.cat(of_backbones + of_sides, dim=1) / len(members), "bias": bias})
 
 
 def _through(weight: Tensor, projection: nn.Module) -> Tensor:

@@ -12,7 +12,8 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
-from mdc_lightning.decisions import review_curve, review_threshold
+from mdc_lightning.decisions import review_curve
+from mdc_lightning.inference.review import review_threshold
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.reporting import figures, findings
@@ -29,7 +30,7 @@ class Report:
         split: What the scored rows are called.
         target: Of the scored rows, as are ``predictions``, ``keys`` and ``embeddings``.
         curves: The decision rule's review curves.
-        photo: Gives the pixels of a scored row, by position.
+        photo: Gives the pixels of a scored row, by position, if it has a photo.
         others: The metrics of other models, by name.
         costs: MCC's metrics at rising confidence thresholds.
         embeddings: Per dimension, if t-SNE maps are wanted.
@@ -43,7 +44,7 @@ class Report:
     predictions: Predictions | None
     keys: Sequence[str]
     curves: Tensor
-    photo: Callable[[int], np.ndarray] | None = None
+    photo: Callable[[int], np.ndarray | None] = lambda position: None
     others: dict[str, dict[str, Any]] = field(default_factory=dict)
     costs: list[dict[str, Any]] = field(default_factory=list)
     embeddings: Sequence[Tensor] = ()
@@ -93,7 +94,7 @@ class Report:
             predictions.confidence[labelled, j],
             (predictions.answers == self.target)[labelled, j],
         )
-        thresholds = [review_threshold(self.curves[j], wanted) for wanted in _ACCURACIES]
+        thresholds = [review_threshold(self.curves[j].cpu().numpy(), wanted) for wanted in _ACCURACIES]
         keeps = [confidence >= (np.inf if threshold is None else threshold) for threshold in thresholds]
         mistakes = cells[cells["actual"] != cells["predicted"]].drop_duplicates("actual")[["actual", "predicted"]]
         name, drawn = self.labels.names[j], bool(self.embeddings) and len(self.target) > 3
@@ -118,8 +119,8 @@ class Report:
         return figures.line_chart(series, "paid cost per row", TITLES[key])
 
     def _picture(self, position: int) -> str | None:
-        if self.photo is None:
+        if (pixels := self.photo(position)) is None:
             return None
         buffer = io.BytesIO()
-        Image.fromarray(self.photo(position)).save(buffer, "JPEG", quality=90)
+        Image.fromarray(pixels).save(buffer, "JPEG", quality=90)
         return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,9 +1,8 @@
 """LightningCLI, with the data linked to the model, safe checkpoints, and one folder per fit."""
 
+import argparse
 import json
-from argparse import ArgumentError
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,47 +14,46 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mdc_lightning.checkpoints import read_checkpoint
 from mdc_lightning.data import TableDataModule
-from mdc_lightning.data.writers import write_table
-from mdc_lightning.errors import InputError, check
+from mdc_lightning.errors import InputError, check, note
+from mdc_lightning.inference.answers import answer_table
+from mdc_lightning.inference.backend import Request
 from mdc_lightning.modules import MDCModule
-from mdc_lightning.modules.base import public_path, stored_class
-from mdc_lightning.reporting.answers import answer_table
-from mdc_lightning.training.folders import fresh_folder
+from mdc_lightning.modules.classes import public_path, stored_class
+from mdc_lightning.modules.predictor import as_scores
+from mdc_lightning.outputs import replaceable
+from mdc_lightning.recipes.recipe import Tracking
+from mdc_lightning.recipes.schedule import Schedule
+from mdc_lightning.recipes.settings import Settings, arguments, find_class, plain_errors, read_yaml
+from mdc_lightning.tables.writers import write_table
+from mdc_lightning.training.folders import MODEL, fresh_folder
 from mdc_lightning.training.processes import join, on_rank_zero
-from mdc_lightning.training.schedule import Schedule
 from mdc_lightning.training.stage import fit_stage, quiet_libraries, trainer_settings
-from mdc_lightning.training.tracking import Tracking
 
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Turn the parser's errors into an ``InputError``, and dig out one that it has wrapped."""
-    try:
-        yield
-    except (ArgumentError, ValueError) as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, InputError):
-            cause = cause.__cause__ or cause.__context__
-        if cause is error or not (cause or isinstance(error, ArgumentError)):
-            raise
-        raise InputError(str(cause or error)) from error
+# Without these, a saved config repeats the fit in a fresh folder.
+_NOT_SAVED = ("out", "ckpt_path", "weights_only")
 
 
 class MDCCLI(LightningCLI):
-    """``mdc fit|validate|test|predict``. A pipeline's stage is the same, from a dict and with ``run=False``.
+    """``mdc fit|validate|test|predict``.
 
     Args:
-        args: The command line, or one config.
-        data: A DataModule that equals the config's, and has already read its files.
+        args: The command line.
         run: Whether ``args`` begin with a subcommand to run.
+
+    Attributes:
+        ckpt_path: The checkpoint that the command names, if any.
+        stored: Its hyperparameters.
+        folder: Where the command writes.
     """
 
     model: MDCModule
     datamodule: TableDataModule
 
-    def __init__(self, args: ArgsType, data: TableDataModule | None = None, run: bool = True) -> None:
-        self.shared, self.args = data, args
-        self.stored: dict[str, Any] | None = None
+    def __init__(self, args: ArgsType, run: bool = True) -> None:
+        self.args = args
+        self.ckpt_path: str | None = None
+        self.stored: Settings | None = None
+        self.fit_parser: LightningArgumentParser | None = None
         strict = {"exit_on_error": False}
         with plain_errors(), quiet_libraries():
             super().__init__(
@@ -73,98 +71,153 @@ class MDCCLI(LightningCLI):
             )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        self.fit_parser = self.fit_parser or parser  # Of the subcommands, `fit` comes first.
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{key}": value for key, value in self.trainer_defaults.items()})
-        # A checkpoint names its own model.
-        parser.add_lightning_class_args(MDCModule, "model", subclass_mode=True, required=False)
+        # A checkpoint names its own model, and the spec comes from it or from the data.
+        parser.add_subclass_arguments(MDCModule, "model", skip={"spec"}, instantiate=False, fail_untyped=False)
+        self.add_data_arguments(parser)
+
+    def add_data_arguments(self, parser: LightningArgumentParser) -> None:
         parser.add_lightning_class_args(TableDataModule, "data", subclass_mode=True)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str | None, help="The folder to write; the same command resumes it.")
         parser.add_argument("--schedule", type=Schedule, default=Schedule())
         parser.add_argument("--wandb", type=Tracking, default=Tracking())
-        parser.link_arguments("data", "model.init_args.spec", compute_fn=self._spec, apply_on="instantiate")
-
-    def _spec(self, data: TableDataModule) -> dict[str, Any]:
-        data = self.shared or data
-        if self.stored:
-            data.adopt(self.stored["spec"])
-        return data.spec
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
-        if not isinstance(self.args, list):
-            self.config = parser.parse_object(self.args)
-            return
-        # Parsed in two rounds, so that a checkpoint's settings lie over the config's, and the flags over both.
+        assert isinstance(self.args, list)
+        # A checkpoint's settings lie over the config's, and the flags over both.
         rest, flags = _split_model_flags(self.args)
-        self.config = parser.parse_args(rest, _skip_validation=True)
-        own = self.config[self.config.subcommand]
-        if own.ckpt_path:
-            checkpoint = read_checkpoint(own.ckpt_path)
-            self.stored, kind = checkpoint["hyper_parameters"], public_path(stored_class(checkpoint))
+        if path := _find_ckpt_path(rest):
+            checkpoint = read_checkpoint(path)
             check(
-                self.config.subcommand != "fit" or "optimizer_states" in checkpoint,
-                f"{own.ckpt_path} is a finished model. Resume from a last.ckpt, or use --model.init_from.",
+                rest[0] != "fit" or "optimizer_states" in checkpoint,
+                f"{path} is a finished model. Resume from a last.ckpt, or use --model.init_from.",
             )
+            self.stored, kind = checkpoint["hyper_parameters"], stored_class(checkpoint, MDCModule)
             settings = {key: value for key, value in checkpoint["hyper_parameters"].items() if key != "spec"}
-            flags = ["--model", json.dumps({"class_path": kind, "init_args": settings}), *flags]
+            flags = ["--model", json.dumps({"class_path": public_path(kind), "init_args": settings}), *flags]
         self.config = parser.parse_args([*rest, *flags])
-        check(
-            self.options.model,
-            "Name a model: --config configs/methods/m_head.yaml, --model MultiHead, or --ckpt_path.",
-        )
-
-    def _parse_ckpt_path(self) -> None:
-        """Lightning would import whatever class a checkpoint names; :meth:`parse_arguments` does not."""
+        options = self.options
+        check(options.model, "Name a model: --config configs/methods/m_head.yaml, --model MultiHead, or --ckpt_path.")
+        # LightningCLI must not see the path, or it would import whatever class the checkpoint names.
+        self.ckpt_path = options.pop("ckpt_path", None)
+        if not options.get("data.init_args.init_from") and (parent := options.get("model.init_args.init_from")):
+            options["data.init_args.init_from"] = parent
 
     @property
     def options(self) -> Namespace:
         """The settings of the subcommand at hand."""
-        return self.config.get(str(self.config.get("subcommand")), self.config)
+        return self.config[self.config.subcommand] if self.config.get("subcommand") else self.config
+
+    def instantiate_classes(self) -> None:
+        self.config_init = self.parser.instantiate_classes(self.config)
+        self.objects = self.config_init[self.subcommand] if self.subcommand else self.config_init
+        self.datamodule = self.create_data()
+        kind, settings = find_class(self.objects.model.class_path, MDCModule), self.objects.model
+        spec = self.stored["spec"] if self.stored else self.datamodule.spec
+        self.model = kind(spec, **vars(settings.get("init_args", Namespace())), **settings.get("dict_kwargs", {}))
+        self.trainer = self.instantiate_trainer()
+
+    def create_data(self) -> TableDataModule:
+        data = self.objects.data
+        if not self.stored:
+            note(data.roles.describe())
+        return data
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        self.datamodule = self.shared or self.datamodule
-        given = dict(vars(self._get(self.config_init, "trainer")))
+        given = dict(vars(self.objects.trainer))
         join(given)
         out, parent = self.options.out, Path(given["default_root_dir"] or ".", "lightning_logs")
         self.folder = Path(out) if out else on_rank_zero(lambda: fresh_folder(parent))
-        schedule = self._get(self.config_init, "schedule")
-        settings = trainer_settings(given, self.folder, self.model, self.datamodule, schedule)
+        settings = trainer_settings(given, self.folder, self.model, self.datamodule, self.objects.schedule)
         try:
             return super().instantiate_trainer(**settings)
         except (ValueError, MisconfigurationException) as error:
             raise InputError(f"In the trainer settings: {error}") from error
 
-    def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
-        config = yaml.safe_load(self._parser(self.subcommand).dump(self.options, skip_none=False))
-        # Without these, the saved config repeats the fit in a fresh folder.
-        config = {key: value for key, value in config.items() if key not in ("out", "ckpt_path", "weights_only")}
-        tracking = self._get(self.config_init, "wandb")
+    def saved_config(self) -> Settings:
+        """What ``mdc fit --config`` needs to repeat this fit."""
+        assert self.fit_parser is not None
+        config = yaml.safe_load(self.fit_parser.dump(self.options, skip_none=False))
+        return {key: value for key, value in config.items() if key not in _NOT_SAVED}
+
+    def fit(self, **_: Any) -> None:
+        config, tracking = self.saved_config(), self.objects.wandb
         with quiet_libraries():
-            fit_stage(self.trainer, self.model, self.datamodule, self.folder, config, tracking, ckpt_path)
+            fit_stage(self.trainer, self.model, self.datamodule, self.folder, config, tracking, self.ckpt_path)
 
     def after_fit(self) -> None:
-        on_rank_zero(lambda: print(self.folder / "model.ckpt"))
+        on_rank_zero(lambda: print(self.folder / MODEL))
 
-    def before_test(self) -> None:
+    def validate(self, **kwargs: Any) -> None:
+        checkpoint = self._trained_model()
+        prepared = self.datamodule.prepared_for(self.model.schema, self.model.provenance)
+        check(len(prepared.scored_rows("val")), f"{prepared.source} has no validation rows.")
+        self.trainer.validate(ckpt_path=checkpoint, **kwargs)
+
+    def test(self, **kwargs: Any) -> None:
+        self.trainer.test(ckpt_path=self._trained_model(), **kwargs)
+
+    def predict(self, **kwargs: Any) -> None:
+        self.trainer.predict(ckpt_path=self._trained_model(), **kwargs)
+        on_rank_zero(self._write_predictions)
+
+    def _trained_model(self) -> str | None:
         check(self.stored, "Give the trained model with --ckpt_path.")
+        return self.ckpt_path
 
-    before_predict = before_test
+    def _write_predictions(self) -> None:
+        assert self.model.evaluated
+        (rows, predictions), path = self.model.evaluated, self.folder / "predictions.csv"
+        table = answer_table(as_scores(predictions), self.model.labels, Request())
+        keys = self.model.prepared.keys
+        table.insert(0, str(keys.name), keys.to_numpy()[rows.numpy()])
+        with replaceable(path):
+            write_table([table], path)
+        print(path)
 
-    def before_validate(self) -> None:
-        self.before_test()
-        check(len(self.datamodule.held_out("val")), f"{self.datamodule.source} has no validation rows.")
 
-    def after_predict(self) -> None:
-        def write() -> None:
-            assert self.model.evaluated
-            rows, predictions = self.model.evaluated
-            table = answer_table(predictions, self.model.labels)
-            table.insert(0, str((keys := self.datamodule.keys(rows.numpy())).name), keys)
-            write_table([table], self.folder / "predictions.csv")
-            print(self.folder / "predictions.csv")
+class StageCLI(MDCCLI):
+    """One stage of a pipeline, which is ``mdc fit`` on a DataModule that has already read its files.
 
-        on_rank_zero(write)
+    Args:
+        config: All of a fit's settings but the data's.
+        data: The DataModule.
+        data_settings: Those that it was made from, for the saved config.
+    """
+
+    def __init__(self, config: Settings, data: TableDataModule, data_settings: Settings) -> None:
+        self.datamodule, self.data_settings = data, data_settings
+        super().__init__(config, run=False)
+
+    def add_data_arguments(self, parser: LightningArgumentParser) -> None:
+        """The data is given."""
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        self.config = parser.parse_object(self.args)
+
+    def create_data(self) -> TableDataModule:
+        return self.datamodule
+
+    def saved_config(self) -> Settings:
+        data = {"class_path": self.data_settings["class_path"], "init_args": arguments(self.data_settings)}
+        return super().saved_config() | {"data": data}
+
+
+def _find_ckpt_path(args: list[str]) -> str | None:
+    """The checkpoint that a command line names, itself or in a config. The real parser tells any mistakes."""
+    scout = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    scout.add_argument("--ckpt_path")
+    scout.add_argument("-c", "--config", action="append", default=[])
+    found, _ = scout.parse_known_args(args)
+    path = found.ckpt_path
+    for config in reversed(found.config):
+        with suppress(InputError):
+            path = path or read_yaml(config).get("ckpt_path")
+    return None if path == "null" else path
 
 
 def _split_model_flags(args: list[str]) -> tuple[list[str], list[str]]:

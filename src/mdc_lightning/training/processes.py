@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mdc_lightning.errors import InputError, check
+from mdc_lightning.recipes.hardware import HARDWARE
 
 T = TypeVar("T")
-
-HARDWARE = ("accelerator", "devices", "num_nodes")
 
 
 @dataclass
@@ -25,11 +23,6 @@ class _Team:
 
 
 _team = _Team()
-
-
-def on_gpu(trainer: Mapping[str, Any]) -> bool:
-    """Whether a Trainer with these settings uses CUDA."""
-    return trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda") and torch.cuda.is_available()
 
 
 def join(trainer: Mapping[str, Any]) -> None:

@@ -20,12 +20,15 @@ from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
 from mdc_lightning.data import TableDataModule
 from mdc_lightning.errors import check, note
 from mdc_lightning.files import to_json, write_text
-from mdc_lightning.modules import MDCModule, MultiHead
+from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.callbacks import FitProgress, Stopwatch
-from mdc_lightning.training.folders import LAST, MODEL, RECORD, claim, read_record
-from mdc_lightning.training.processes import on_gpu, on_rank_zero
-from mdc_lightning.training.schedule import Schedule
-from mdc_lightning.training.tracking import Tracking
+from mdc_lightning.recipes.hardware import on_gpu
+from mdc_lightning.recipes.recipe import Tracking
+from mdc_lightning.recipes.schedule import Schedule
+from mdc_lightning.recipes.sources import RECORD
+from mdc_lightning.training.folders import LAST, MODEL, can_resume, claim, is_finished, read_record
+from mdc_lightning.training.processes import on_rank_zero
+from mdc_lightning.training.tracking import log_stage, start_run
 
 _MOST_PAUSES = 25
 
@@ -75,7 +78,7 @@ def trainer_settings(
     check(0 not in (epochs, given["max_steps"]), "With trainer.max_epochs or max_steps at 0, nothing would be learned.")
     if epochs is None and given["max_steps"] == -1:
         world = dist.get_world_size() if dist.is_initialized() else 1
-        epochs = schedule.epochs_for(module.spec["train_rows"], data.batch_size * world)
+        epochs = schedule.epochs_for(module.provenance.own.train_rows, data.batch_size * world)
     # With hundreds of short epochs, validating and saving after each would take longer than training.
     pause = max(1, (epochs or 1) // _MOST_PAUSES)
     settings["max_epochs"] = epochs
@@ -95,7 +98,7 @@ def trainer_settings(
             callbacks.append(FitProgress(folder.name))
     if given["logger"] in (None, True):
         settings["logger"] = CSVLogger(folder, "logs")
-    if on_gpu(given) and isinstance(module, MultiHead):
+    if on_gpu(given) and module.mixed_precision:
         mixed = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
         settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
@@ -112,28 +115,31 @@ def fit_stage(
     ckpt_path: str | None = None,
 ) -> None:
     """Fit, from the folder's last checkpoint if it has one, and leave ``model.ckpt`` as the sign of success."""
-    with claim(folder, config, data), ExitStack() as stack:
-        finished, broken = on_rank_zero(lambda: ((folder / MODEL).exists(), (folder / LAST).exists()))
-        if finished:
+    prepared = data.prepared_for(module.schema, module.provenance, fitting=True)
+    with claim(folder, config, prepared), ExitStack() as stack:
+        if on_rank_zero(lambda: is_finished(folder, module.schema)):
             note(f"{folder} is already finished.")
             return
-        if broken:
-            note(f"Resuming {folder}.")
+        broken = on_rank_zero(lambda: can_resume(folder))
         run = None
         if tracking.project:
             if trainer.is_global_zero:
-                run = stack.enter_context(tracking.start(folder, config))
+                run = stack.enter_context(start_run(tracking, folder, config))
             trainer.loggers = [*trainer.loggers, WandbLogger(experiment=run, save_dir=folder)]
         try:
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if broken else ckpt_path)
         except SIGTERMException as stop:  # Lightning's has exit status 0, which a scheduler takes for success.
             raise SystemExit(143) from stop
+        except SystemExit as stop:  # Lightning answers Ctrl-C with a silent exit.
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            raise
         seconds = next(c.seconds for c in trainer.callbacks if isinstance(c, Stopwatch))  # type: ignore[attr-defined]
 
         def finish() -> None:
             write_text(folder / RECORD, to_json(read_record(folder) | {"seconds": round(seconds, 2)}))
             write_checkpoint(module.checkpoint(), folder / MODEL)
             if run:
-                tracking.log_stage(run, module, folder / MODEL)
+                log_stage(run, module, folder / MODEL, tracking.photos)
 
         on_rank_zero(finish)

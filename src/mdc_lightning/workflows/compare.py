@@ -8,18 +8,19 @@ from typing import Any
 
 import pandas as pd
 
-from mdc_lightning.data.writers import write_table
 from mdc_lightning.errors import check, choices
 from mdc_lightning.files import write_text
+from mdc_lightning.recipes.recipe import Recipe
+from mdc_lightning.recipes.resolving import choose_recipe, read_recipe, resolve, user_overrides
+from mdc_lightning.recipes.settings import Settings, merged, read_yaml
+from mdc_lightning.recipes.sources import is_yaml
 from mdc_lightning.reporting import comparison
 from mdc_lightning.reporting.answers import TITLES
+from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
-from mdc_lightning.training.recipe import choose_recipe, read_recipe, resolve, user_overrides
 from mdc_lightning.training.selection import tune
-from mdc_lightning.training.settings import Settings, merged, read_yaml
-from mdc_lightning.training.sources import is_yaml
-from mdc_lightning.training.tracking import Tracking
+from mdc_lightning.training.tracking import log_results
 
 
 def compare(
@@ -32,8 +33,9 @@ def compare(
     labels: Sequence[str] | None = None,
     modalities: Sequence[int] | None = None,
     settings: Mapping[str, Any] | None = None,
+    inputs: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Train and test several methods. The same call continues where it stopped; so does one with more seeds.
+    """Train and test several methods. The same call continues where it stopped; so does one with more seeds or methods.
 
     Seeds share one split, so tuning is done once. Each fold is tuned by itself, because one fold's validation
     rows are another's test rows.
@@ -48,26 +50,21 @@ def compare(
         labels: The label columns.
         modalities: The widths of the groups of feature columns; they add MCC.
         settings: Overrides by dotted name.
+        inputs: The input columns.
 
     Returns:
         A row per method, with each figure's mean and standard deviation.
     """
-    overrides = user_overrides(settings, labels, modalities)
+    overrides = user_overrides(settings, labels, inputs, modalities)
     template = _with_extras(choose_recipe(recipe, data, "study"), methods or [], overrides)
     resolved, module = resolve(data, template, overrides)
-    titles = {title.casefold(): title for title in resolved.methods}
-    wanted = [Path(name).stem if is_yaml(name) else name for name in methods or resolved.methods]
-    for name in wanted:
-        check(name.casefold() in titles or not name.upper().startswith("MCC"), "MCC needs --modalities.")
-        check(name.casefold() in titles, f"There is no method {name!r}. {choices(name, resolved.methods)}")
-    chosen = {titles[name.casefold()]: resolved.methods[titles[name.casefold()]] for name in wanted}
-    check(chosen, "The recipe names no methods to compare.")
+    chosen = _chosen_methods(resolved, methods)
     check(folds is None or folds > 1, f"--folds is {folds}; it must be at least 2.")
     check(folds or len(module.rows("test")), f"{module.source} has no test rows. Mark some, or give --folds.")
     seeds = list(dict.fromkeys(seeds or ([0] if folds else [0, 1, 2])))
     check(0 <= min(seeds) <= max(seeds) < 2**32, f"--seeds must be from 0 to {2**32 - 1}.")
 
-    with opened(resolved, module, Path(out)) as whole:
+    with opened(resolved, module, Path(out), growing=True) as whole:
 
         def divided(fold: int | None) -> Pipeline:
             return whole if fold is None else whole.variant(f"fold-{fold}-of-{folds}", test_fold=(fold, folds))
@@ -77,18 +74,35 @@ def compare(
             check(enough, f"{module.source} has too few rows, or groups of rows, for {folds} folds.")
         records = []
         for fold in range(folds) if folds else [None]:
-            part = divided(fold)
-            part.recipe = replace(part.recipe, stages=merged(resolved.stages))
-            needed = part.needed([name for names in chosen.values() for name in names])
-            tune(part.variant(f"seed-{resolved.seed}"), needed, part.folder)
-            for seed in seeds:
-                pipeline = part.variant(f"seed-{seed}", seed)
-                for title, names in chosen.items():
-                    for name in names:
-                        pipeline.train(name)
-                    figures = on_rank_zero(partial(_measure, pipeline, names))
-                    records.append({"method": title, "fold": fold, "seed": seed} | figures)
-        return on_rank_zero(partial(_write, whole, pd.DataFrame(records).dropna(axis=1, how="all")))
+            records += [record | {"fold": fold} for record in _train_and_test(divided(fold), chosen, seeds)]
+        runs = pd.DataFrame(records)
+        runs = runs[["method", "fold", *runs.columns.drop(["method", "fold"])]].dropna(axis=1, how="all")
+        return on_rank_zero(partial(_write, whole, runs))
+
+
+def _chosen_methods(recipe: Recipe, names: Sequence[str] | None) -> dict[str, list[str]]:
+    """By title, the stages of the methods that the user names, in any letter case."""
+    titles, chosen = {title.casefold(): title for title in recipe.methods}, {}
+    for name in (Path(name).stem if is_yaml(name) else name for name in names or recipe.methods):
+        check(name.casefold() in titles or not name.upper().startswith("MCC"), "MCC needs --modalities.")
+        check(name.casefold() in titles, f"There is no method {name!r}. {choices(name, recipe.methods)}")
+        chosen[titles[name.casefold()]] = recipe.methods[titles[name.casefold()]]
+    check(chosen, "The recipe names no methods to compare.")
+    return chosen
+
+
+def _train_and_test(split: Pipeline, methods: dict[str, list[str]], seeds: list[int]) -> list[dict[str, Any]]:
+    """Tune once on one split, then give the figures of each method with each seed."""
+    needed = split.needed([name for names in methods.values() for name in names])
+    tuned = tune(split.variant(f"seed-{split.recipe.seed}"), needed, split.folder)
+    records = []
+    for seed in seeds:
+        pipeline = replace(split, recipe=tuned.recipe).variant(f"seed-{seed}", seed)
+        for title, names in methods.items():
+            for name in names:
+                pipeline.train(name)
+            records.append({"method": title, "seed": seed} | on_rank_zero(partial(_measure, pipeline, names)))
+    return records
 
 
 def _with_extras(template: Settings, methods: Sequence[str], overrides: Settings) -> Settings:
@@ -118,5 +132,5 @@ def _write(pipeline: Pipeline, runs: pd.DataFrame) -> pd.DataFrame:
     write_table([table], folder / "comparison.csv")
     write_text(folder / "comparison.md", comparison.markdown(table))
     write_text(folder / "comparison.tex", comparison.latex(table))
-    Tracking(**pipeline.recipe.wandb).log_results(folder, pipeline.recipe.to_dict(), table)
+    log_results(pipeline.recipe, folder, table)
     return table

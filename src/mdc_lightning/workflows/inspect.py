@@ -5,15 +5,18 @@ from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from mdc_lightning.data import ImageDataModule
+from mdc_lightning.data.label_cells import class_codes
 from mdc_lightning.errors import listed
 from mdc_lightning.files import slug, write_text
-from mdc_lightning.labels import LabelSpace, lookalikes
+from mdc_lightning.inputs.rows import InputRows
+from mdc_lightning.labels import LabelSpace
+from mdc_lightning.recipes.resolving import user_overrides
+from mdc_lightning.recipes.sources import open_data
 from mdc_lightning.reporting import figures, findings
-from mdc_lightning.training.recipe import user_overrides
-from mdc_lightning.training.sources import open_data
+from mdc_lightning.tables.spellings import lookalikes
 
 _MOST_LINES = 20
 _MOST_MAPS = 10
@@ -24,67 +27,89 @@ def inspect(
     out: str | Path | None = None,
     labels: Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    inputs: Sequence[str] | None = None,
 ) -> str:
-    """Describe a data set in words. With ``out``, also draw its classes and imbalance shift there, as SVG."""
-    module = open_data(data, user_overrides(settings, labels))
-    cells = module.cells
+    """Describe a data set in words.
+
+    Args:
+        data: As for :func:`~mdc_lightning.run`.
+        out: A folder in which to draw the classes and the imbalance shift, as SVG.
+        labels: The label columns.
+        settings: How to read the data, by dotted name, such as ``{"data.image_column": "file"}``.
+        inputs: The input columns.
+    """
+    module = open_data(data, user_overrides(settings, labels, inputs))
+    cells, table = module.cells, module.roles.table
     space = LabelSpace.fit(cells)
     target = space.encode(cells)
-    table = pd.DataFrame(
-        {
-            "classes": len(counts),
-            "commonest": f"{figures.clip(classes[counts.index(max(counts))])} ({max(counts):,})",
-            "rarest": f"{figures.clip(classes[counts.index(min(counts))])} ({min(counts):,})",
-            "imbalance ratio": f"{max(counts) / min(counts):,.1f}",
-            "missing": f"{1 - sum(counts) / len(cells):.1%}",
-        }
-        for classes, counts in zip(space.classes, space.counts, strict=True)
-    )
+    shift = findings.imbalance_shift(target, space)
     lines = [
         f"{module.source}: {len(cells):,} rows, {len(space.names)} dimensions",
-        "",
-        table.set_axis(space.names).to_string(),
-        "",
+        module.roles.describe(most=len(table.cells.columns)),
+        _dimensions(space, len(cells)).to_string(),
+        f"Imbalance shift: {shift:.1%} of the rows are rare in one dimension and common in another.",
     ]
-    shift = findings.imbalance_shift(target, space)
-    lines.append(f"Imbalance shift: {shift:.1%} of the rows are rare in one dimension and common in another.")
-    alike = [
-        f"{n}: {listed(group)}" for n, own in zip(space.names, space.classes, strict=True) for group in lookalikes(own)
-    ]
+    lines = ["\n\n".join(lines)]
+    written = {name: sorted(table.label_column(column).unique()) for name, column in module.roles.labels.items()}
+    alike = [f"{name}: {listed(group)}" for name, own in written.items() for group in lookalikes(own)]
     lines += _section("Class names that differ only by case or spacing", alike)
-    if isinstance(module, ImageDataModule):
-        unreadable = [f"row {cells.index[i]}: {module.names.iloc[i]}: {why}" for i, why in module.photos.errors.items()]
-        lines += _section("Unreadable photos", unreadable)
-        lines += _section("Identical photos with conflicting labels", list(_conflicts(module)))
-    else:
-        lines.append(f"Features: {len(module.spec['inputs']['columns'])} columns.")
+    lines += _rows(module.read_inputs(table, module.create_inputs()), cells)
     if out:
-        for j, name in enumerate(space.names):
-            write_text(
-                Path(out, f"classes-{j + 1}-{slug(name)}.svg"),
-                figures.class_bars(space.classes[j], space.counts[j]),
-            )
-        for i, j in islice(combinations(range(len(space.names)), 2), _MOST_MAPS):
-            write_text(Path(out, f"shift-{i + 1}-{j + 1}.svg"), figures.shift_map(target, space, i, j))
+        _draw(Path(out), space, target)
         lines.append(f"Figures are in {out}.")
     return "\n".join(lines)
 
 
-def _section(title: str, items: list[str]) -> list[str]:
-    more = [f"  and {len(items) - _MOST_LINES:,} more"] * (len(items) > _MOST_LINES)
+def _dimensions(space: LabelSpace, rows: int) -> pd.DataFrame:
+    def named(classes: list[str], counts: list[int], count: int) -> str:
+        return f"{figures.clip(classes[counts.index(count)])} ({count:,})"
+
+    lines = [
+        {
+            "classes": len(counts),
+            "commonest": named(classes, counts, max(counts)),
+            "rarest": named(classes, counts, min(counts)),
+            "imbalance ratio": f"{max(counts) / min(counts):,.1f}",
+            "missing": f"{1 - sum(counts) / rows:.1%}",
+        }
+        for classes, counts in zip(space.classes, space.counts, strict=True)
+    ]
+    return pd.DataFrame(lines, index=space.names)
+
+
+def _rows(rows: InputRows, cells: pd.DataFrame) -> list[str]:
+    """The rows that cannot be read, and those that are copies of each other."""
+    keys = rows.keys()
+    names = keys if keys.name != "row" else "row " + pd.Series(cells.index).astype("str")
+    unreadable = [f"row {cells.index[row]}: {keys[row]}: {why}" for row, why in rows.errors.items()]
+    groups = rows.copies(class_codes(cells))
+    copied = np.bincount(groups)[groups] > 1
+    names, cells = names[copied].set_axis(groups[copied]), cells[copied].set_axis(groups[copied])
+    shown = [listed(names[group], 4) for group in names.index.unique()[:_MOST_LINES]]
+    differing = cells.mask(cells == "").groupby(level=0, sort=False).nunique() > 1
+    differing = differing[differing.any(axis=1)]
+    conflicts = list(_conflicts(differing[:_MOST_LINES], names, cells))
     return [
-        f"{title}: {f'{len(items):,}' if items else 'none'}",
-        *(f"  {item}" for item in items[:_MOST_LINES]),
-        *more,
+        *(_section("Unreadable photos", unreadable) if unreadable else []),
+        *_section("Sets of copies, which stay on one side of a split", shown, names.index.nunique()),
+        *_section("Copies with conflicting labels", conflicts, len(differing)),
     ]
 
 
-def _conflicts(module: ImageDataModule) -> Iterator[str]:
-    cells = module.cells.set_axis(module.digests)
-    readable = ~pd.RangeIndex(len(cells)).isin(list(module.photos.errors))
-    repeated = readable & cells.index.duplicated(keep=False)
-    cells, names = cells[repeated], module.names.set_axis(module.digests)[repeated]
-    differing = cells.mask(cells == "").groupby(level=0, sort=False).nunique() > 1
-    for photo, row in differing[differing.any(axis=1)].iterrows():
-        clashes = [f"{name} is {listed(filter(None, cells.loc[photo, name].unique()))}" for name in row.index[row]]
-        yield f"{listed(names[photo], 4)}: {'; '.join(clashes)}"
+def _conflicts(differing: pd.DataFrame, names: pd.Series, cells: pd.DataFrame) -> Iterator[str]:
+    for group, row in differing.iterrows():
+        clashes = [f"{name} is {listed(filter(None, cells.loc[group, name].unique()))}" for name in row.index[row]]
+        yield f"{listed(names[group], 4)}: {'; '.join(clashes)}"
+
+
+def _section(title: str, items: list[str], count: int | None = None) -> list[str]:
+    count = len(items) if count is None else count
+    more = [f"  and {count - _MOST_LINES:,} more"] if count > _MOST_LINES else []
+    return [f"{title}: {f'{count:,}' if count else 'none'}", *(f"  {item}" for item in items[:_MOST_LINES]), *more]
+
+
+def _draw(folder: Path, space: LabelSpace, target: np.ndarray) -> None:
+    for j, name in enumerate(space.names):
+        write_text(folder / f"classes-{j + 1}-{slug(name)}.svg", figures.class_bars(space.classes[j], space.counts[j]))
+    for i, j in islice(combinations(range(len(space.names)), 2), _MOST_MAPS):
+        write_text(folder / f"shift-{i + 1}-{j + 1}.svg", figures.shift_map(target, space, i, j))

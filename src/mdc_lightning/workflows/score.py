@@ -1,6 +1,7 @@
 """``mdc score``: any tool's predictions against the truth, by the same metrics."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,20 @@ import pandas as pd
 import torch
 
 from mdc_lightning.checkpoints import read_spec
-from mdc_lightning.data import ImageDataModule, TableDataModule
-from mdc_lightning.data.columns import label_cells, merge_classes, rare_classes
-from mdc_lightning.data.encoding import looks_unique
-from mdc_lightning.data.matching import match_rows
-from mdc_lightning.data.numbers import decimal_mark, parse_numbers
-from mdc_lightning.data.splits import NAMES, OPEN, TEST
-from mdc_lightning.data.tables import blanked, find_column, need_column, read_table
+from mdc_lightning.data.truth import Truth
 from mdc_lightning.errors import InputError, check, listed, note
-from mdc_lightning.labels import LabelSpace, likeness
+from mdc_lightning.inputs.identifiers import looks_unique
+from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
+from mdc_lightning.recipes.resolving import user_overrides
+from mdc_lightning.recipes.settings import Settings
+from mdc_lightning.recipes.sources import is_yaml, open_data
+from mdc_lightning.tables.guesses import CONFIDENCE, GUESS
+from mdc_lightning.tables.numbers import decimal_mark, parse_numbers
+from mdc_lightning.tables.reading import read_table
+from mdc_lightning.tables.spellings import compose, likeness, respell
+from mdc_lightning.tables.table import Table
 from mdc_lightning.training.folders import CONFIG, MODEL
-from mdc_lightning.training.recipe import user_overrides
-from mdc_lightning.training.settings import Settings
-from mdc_lightning.training.sources import is_yaml, open_data
 
 
 def score(
@@ -48,111 +49,113 @@ def score(
     Returns:
         The metrics, under the name of the split.
     """
-    data = _open_truth(Path(truth).expanduser(), user_overrides(settings, labels))
-    predicted = blanked(read_table(predictions), data.markers)
-    split, rows = _rows(data, split, drawn=is_yaml(truth))
-    predicted = predicted.iloc[match_rows(predicted, data, rows, predictions)]
-    names = _dimensions(data, predicted, rows, predictions)
+    known = _open_truth(Path(truth).expanduser(), user_overrides(settings, labels))
+    predicted = Table(read_table(predictions), predictions, markers=known.table.markers)
+    split, rows = known.rows(split)
+    predicted = replace(predicted, cells=predicted.cells.iloc[known.match(predicted, rows)])
+    names = known.dimensions or _shared_dimensions(known, predicted, rows)
     hint = "For a run's test rows, give its folder as the truth" if split == "all" else "For all, give --split all"
-    note(f"Scoring {listed(names)} on {len(rows):,} of the {len(data.table):,} rows of {data.source}. {hint}.")
+    note(f"Scoring {listed(names)} on {len(rows):,} of the {len(known.table):,} rows of {known.table.source}. {hint}.")
 
-    true = label_cells(data.table, {name: need_column(data.table.columns, name, truth) for name in names})
-    true = merge_classes(true, data.merged if data.adopted else rare_classes(true, data.min_class_rows))
-    answers = label_cells(predicted, {name: need_column(predicted.columns, name, predictions) for name in names})
+    cells, true = known.cells(names), {}
+    classes, answers, logits = [], [], []
     for name in names:
-        _check_spelling(set(true[name].unique()) - {""}, set(answers[name].unique()) - {""}, name, predictions)
-    true = true.iloc[rows]
-    classes = []
-    for name in names:
+        spelled = [label for label in cells[name].unique() if label]
+        said, copied = _answers(predicted, name)
+        said = respell(said, spelled, known.exact_labels, predictions)
+        _check_spelling(set(spelled), set(said.unique()) - {""}, name, predicted, known.exact_labels)
+        true[name] = cells[name].iloc[rows].mask(copied, "")
         # Probability columns say which classes the tool knows; a true class beyond them is one that it never saw.
-        offered = {column.removeprefix(f"{name}=") for column in predicted if column.startswith(f"{name}=")}
-        classes.append(sorted((offered or {*true[name]} - {""}) | {*answers[name]}))
+        offered = _probability_columns(predicted, name, spelled, known.exact_labels)
+        classes.append(sorted({*(offered or set(true[name]) - {""}), *said}))
+        answers.append(pd.Index(classes[-1]).get_indexer(said))
+        logits.append(_logits(predicted, name, classes[-1], offered))
     space = LabelSpace(names, classes, [[0] * len(own) for own in classes])
-    indices = np.column_stack(
-        [pd.Index(own).get_indexer(answers[name]) for name, own in zip(names, classes, strict=True)]
+    target = torch.from_numpy(space.encode(pd.DataFrame(true)))
+    check(
+        (target >= 0).any(),
+        f"None of these rows has both a person's label in {known.table.source} and a model's answer in {predictions}. "
+        "To score a model, classify without --fill.",
     )
-    scored = Predictions(torch.from_numpy(indices), _logits(predicted, space, predictions))
-    return {split: summarise(scored, torch.from_numpy(space.encode(true)), space)}
+    complete = [own for own in logits if own is not None]
+    scored = Predictions(torch.from_numpy(np.column_stack(answers)), complete if len(complete) == len(names) else [])
+    return {split: summarise(scored, target, space)}
 
 
-def _open_truth(path: Path, overrides: Settings) -> TableDataModule:
+def _open_truth(path: Path, overrides: Settings) -> Truth:
     """A run's model says which rows it held out, which its config does not once the table has been edited."""
     source = path / CONFIG if (path / CONFIG).is_file() else path
-    data = open_data(source, overrides)
-    if source.name == CONFIG and source.with_name(MODEL).is_file():
-        data.adopt(read_spec(source.with_name(MODEL)))
-    return data
+    is_run = source.name == CONFIG and source.with_name(MODEL).is_file()
+    model = read_spec(source.with_name(MODEL)) if is_run else None
+    return Truth(open_data(source, overrides), model, drawn=is_yaml(path))
 
 
-def _rows(data: TableDataModule, split: str | None, drawn: bool) -> tuple[str, np.ndarray]:
-    if data.adopted and split != "all":
-        split = split or "test"
-        check(
-            split != "train" or data.train_id == data.spec["train_id"],
-            f"{data.source} has changed since the run, so its training rows cannot be told.",
-        )
-        rows = data.rows(split) if split == "train" else data.held_out(split)
-    else:
-        given = data.split if drawn else TableDataModule.given_split(data)
-        split = split or ("test" if TEST in given else "all")
-        check(split == "all" or (given != OPEN).any(), f"{data.source} has no split column. Give --split all.")
-        rows = np.flatnonzero((given == NAMES.get(split)) | (split == "all"))
-    check(len(rows), f"{data.source} has no {split} rows.")
-    return split, rows
+def _shared_dimensions(truth: Truth, predicted: Table, rows: np.ndarray) -> list[str]:
+    """The columns that both tables have, and that are not merely carried along."""
+    source, cells = predicted.source, truth.table.cells
+    shared = {name: column for name in truth.free_columns if (column := predicted.find(name))}
+    answered = [name for name, column in shared.items() if column + CONFIDENCE in predicted.cells]
 
+    def is_carried(name: str) -> bool:
+        return looks_unique(cells[name]) or predicted.cells[shared[name]].tolist() == cells[name].iloc[rows].tolist()
 
-def _dimensions(data: TableDataModule, predicted: pd.DataFrame, rows: np.ndarray, source: object) -> list[str]:
-    """The named labels, or else the columns that both tables have and that are not merely carried along."""
-    if names := data.label_names or data.earlier_labels:
-        return names
-    shared = {name: find_column(predicted.columns, name) for name in data.free_columns if name.lower() != "row"}
-    sure = [name for name, column in shared.items() if column and f"{column}_confidence" in predicted]
-    carried = [
-        name
-        for name, column in shared.items()
-        if column
-        and name not in sure
-        and (looks_unique(data.table[name]) or predicted[column].tolist() == data.table[name].iloc[rows].tolist())
-    ]
+    carried = [name for name in shared if name not in answered and is_carried(name)]
     check(
-        sure or not carried,
+        answered or not carried,
         f"{source}: {listed(carried)} may be copied from the truth. Name the predicted columns with --labels.",
     )
-    names = [name for name, column in shared.items() if column and name not in carried]
-    check(names, f"{source} has none of the label columns of {data.source}: {listed(shared)}.")
-    if isinstance(data, ImageDataModule) and (absent := [name for name in shared if name not in names]):
+    names = [name for name in shared if name not in carried]
+    check(names, f"{source} has none of the label columns of {truth.table.source}: {listed(truth.free_columns)}.")
+    if truth.data.photo_pattern(truth.table) and (absent := [n for n in truth.free_columns if n not in names]):
         note(f"{source} does not predict {listed(absent)}, which the figures leave out.")
     return names
 
 
-def _check_spelling(known: set[str], said: set[str], name: str, source: object) -> None:
-    alike = {likeness(label): label for label in known - said}
+def _answers(predicted: Table, name: str) -> tuple[pd.Series, np.ndarray]:
+    """A dimension's answers, and which of its cells are no answers but labels that ``--fill`` carried along."""
+    column, cells = predicted.need(name), predicted.cells
+    said = predicted.label_column(column)
+    if column + GUESS in cells:
+        copied = (cells[column + GUESS] == "") & (said != "")
+        said = cells[column + GUESS].rename(column)
+    else:
+        copied = (said != "") & (cells.get(column + CONFIDENCE, said) == "")
+    if copied.any():
+        note(f"{predicted.source}: {copied.sum():,} cells of {name!r} came with the table, and are not scored.")
+    return said.mask(copied, "" if copied.all() else said[~copied].iloc[0]), copied.to_numpy()
+
+
+def _check_spelling(known: set[str], said: set[str], name: str, predicted: Table, exact: bool) -> None:
+    """Refuse answers that are all strange to the truth, or that nearly spell a class which none of them gives."""
+    alike = {} if exact else {likeness(label): label for label in known - said}
     pairs = [(label, alike[likeness(label)]) for label in sorted(said - known) if likeness(label) in alike]
     if not known & said and len(known) > 1 and len(said) > 1:
         pairs.append((min(said), min(known)))
     for theirs, ours in pairs:
-        raise InputError(f"{source} has {theirs!r} in {name!r}, where the truth has {ours!r}. Spell the classes alike.")
-
-
-def _logits(predicted: pd.DataFrame, space: LabelSpace, source: object) -> list[torch.Tensor]:
-    logits = []
-    for name, classes in zip(space.names, space.classes, strict=True):
-        columns = {k: f"{name}={label}" for k, label in enumerate(classes) if f"{name}={label}" in predicted}
-        if not columns:
-            if any("=" in column for column in predicted):
-                note(f"{source} has no columns '{name}=<class>' of probabilities, so there is no AUC.")
-            return []
-        chances, mark = (
-            np.zeros((len(predicted), len(classes))),
-            decimal_mark(predicted[[*columns.values()]], source),
+        raise InputError(
+            f"{predicted.source} has {theirs!r} in {name!r}, where the truth has {ours!r}. Spell the classes alike."
         )
-        for k, column in columns.items():
-            chances[:, k], bad = parse_numbers(predicted[column], mark)
-            check(
-                not (bad | (chances[:, k] < 0)).any(),
-                f"{source}: the column {column!r} must hold probabilities.",
-            )
-        if np.isnan(chances).any():
-            note(f"{source}: the empty probabilities of {name!r} count as 0.")
-        logits.append(torch.from_numpy(np.nan_to_num(chances)).clamp(min=1e-300).log())
-    return logits
+
+
+def _probability_columns(predicted: Table, name: str, known: list[str], exact: bool) -> dict[str, str]:
+    """By class, its column ``<name>=<class>``."""
+    columns = [column for column in predicted.cells if column.startswith(f"{name}=")]
+    written = pd.Series([compose(column.removeprefix(f"{name}=")) for column in columns], dtype="str", name=name)
+    return dict(zip(respell(written, known, exact, predicted.source), columns, strict=True))
+
+
+def _logits(predicted: Table, name: str, classes: list[str], columns: dict[str, str]) -> torch.Tensor | None:
+    source, cells = predicted.source, predicted.cells
+    if not columns:
+        if any("=" in column for column in cells):
+            note(f"{source} has no columns '{name}=<class>' of probabilities, so there is no AUC.")
+        return None
+    mark = decimal_mark([cells[column] for column in columns.values()], source)
+    chances = np.zeros((len(cells), len(classes)))
+    for label, column in columns.items():
+        values, bad = parse_numbers(cells[column], mark)
+        check(not (bad | (values < 0)).any(), f"{source}: the column {column!r} must hold probabilities.")
+        chances[:, classes.index(label)] = values
+    if np.isnan(chances).any():
+        note(f"{source}: the empty probabilities of {name!r} count as 0.")
+    return torch.from_numpy(np.nan_to_num(chances)).clamp(min=1e-300).log()

@@ -1,0 +1,65 @@
+"""A table's label columns as classes: one spelling for each, and the rare ones merged."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pandas as pd
+
+from mdc_lightning.errors import check, listed
+from mdc_lightning.tables.spellings import respell
+from mdc_lightning.tables.table import Table
+
+MAX_CLASSES = 10_000
+OTHER = "other"
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+
+
+def label_cells(
+    table: Table, columns: Mapping[str, str], known: Mapping[str, Collection[str]], exact: bool
+) -> pd.DataFrame:
+    """Each dimension's cells.
+
+    Args:
+        table: Where they are.
+        columns: By dimension, its column.
+        known: By dimension, classes whose spelling is settled.
+        exact: Take every label as written.
+    """
+    cells = {name: table.label_column(column) for name, column in columns.items()}
+    spelled = {name: respell(column, known.get(name, ()), exact, table.source) for name, column in cells.items()}
+    return pd.DataFrame(spelled, index=table.cells.index)
+
+
+def check_classes(cells: pd.DataFrame, source: object) -> None:
+    """Refuse to train on a spreadsheet's errors, or on more classes than the limit."""
+    for name, column in cells.items():
+        classes = set(column.unique()) - {""}
+        faults = sorted(classes & _SPREADSHEET_ERRORS)
+        check(
+            not faults,
+            f"{source}: column {name!r} holds a spreadsheet's error, {listed(faults)}. Mend it, or declare it a gap "
+            "with --data.missing.",
+        )
+        check(
+            len(classes) <= MAX_CLASSES,
+            f"{source}: column {name!r} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.",
+        )
+
+
+def rare_classes(cells: pd.DataFrame, least: int) -> dict[str, list[str]]:
+    """By dimension, the classes with fewer than ``least`` rows."""
+    tallies = {name: column[column != ""].value_counts() for name, column in cells.items()}
+    return {name: sorted(tally.index[tally < least]) for name, tally in tallies.items() if (tally < least).any()}
+
+
+def merge_classes(cells: pd.DataFrame, merged: dict[str, list[str]]) -> pd.DataFrame:
+    """Rename the given classes to ``other``."""
+    return cells.mask(cells.isin(merged), OTHER) if merged else cells
+
+
+def class_codes(cells: pd.DataFrame) -> np.ndarray:
+    """``(rows, dimensions)``: a number for each class, and -1 for an empty cell. There is at least one dimension."""
+    codes = np.zeros((len(cells), max(1, cells.shape[1])), dtype=int)
+    for j, (_, column) in enumerate(cells.items()):
+        codes[:, j] = pd.factorize(column.mask(column == ""), sort=True)[0]
+    return codes

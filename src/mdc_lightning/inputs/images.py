@@ -1,0 +1,89 @@
+"""Decoding photos. Training and prediction share this one loader."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from mdc_lightning.inputs.levels import Levels, is_deep, to_eight_bits
+
+Photo = str | Path | bytes | Image.Image | np.ndarray
+
+MAX_PIXELS = 170_000_000
+RESIZE_RULE = (
+    "Decode a JPEG at the smallest scale that leaves twice the size (Pillow's draft), apply the EXIF "
+    "orientation, lay transparency on white, convert to 8-bit RGB, and stretch to the size, bicubic."
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+
+
+def open_photo(file: str | Path | bytes) -> Image.Image:
+    """Read the header of a file, or of its bytes. Formats that Pillow hands to other programs are not tried."""
+    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise Image.DecompressionBombError
+    return image
+
+
+def load_image(photo: Photo, size: int, levels: Levels | None = None) -> np.ndarray:
+    """``(size, size, 3)`` uint8, by ``RESIZE_RULE``. ``levels`` are black and white in a photo of over 8 bits."""
+    if isinstance(photo, np.ndarray):
+        if photo.ndim != 2 and (photo.dtype != np.uint8 or photo.shape[2:] not in ((3,), (4,))):
+            raise ValueError(f"a {photo.dtype} array of shape {photo.shape}; give uint8 (height, width, 3)")
+        photo = Image.fromarray(photo)
+    if isinstance(photo, Image.Image):
+        return _resize(ImageOps.exif_transpose(photo), size, levels)
+    with open_photo(photo) as image:
+        image.draft("RGB", (2 * size, 2 * size))
+        ImageOps.exif_transpose(image, in_place=True)
+        return _resize(image, size, levels)
+
+
+def _resize(image: Image.Image, size: int, levels: Levels | None) -> np.ndarray:
+    if is_deep(image):
+        image = Image.fromarray(to_eight_bits(np.asarray(image), levels))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def load_images(photos: Sequence[Photo], size: int, levels: Levels | None = None) -> tuple[np.ndarray, dict[int, str]]:
+    """Decode in parallel.
+
+    Returns:
+        ``(photos, size, size, 3)`` uint8, and by position why a photo could not be read. The caller must not
+        use the pixels at those positions.
+    """
+    pixels = np.zeros((len(photos), size, size, 3), dtype=np.uint8)
+    errors = {}
+
+    def decode(positions: Iterable[int]) -> None:
+        for position in positions:
+            try:
+                pixels[position] = load_image(photos[position], size, levels)
+            except Exception as error:  # Decoders raise many kinds for a damaged file.
+                errors[position] = _reason(error)
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = max(1, min(cores, 16, len(photos)))
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(workers) as pool:
+        list(pool.map(decode, (range(first, len(photos), workers) for first in range(workers))))
+    return pixels, dict(sorted(errors.items()))
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError | IsADirectoryError):
+        return "no such file"
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image in a known format"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over the limit of {MAX_PIXELS:,} pixels"
+    return str(error) or type(error).__name__

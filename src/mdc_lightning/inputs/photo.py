@@ -1,0 +1,136 @@
+"""A photo."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from statistics import median
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from mdc_lightning.errors import check
+from mdc_lightning.inputs.base import Input
+from mdc_lightning.inputs.cache import Photos, cached
+from mdc_lightning.inputs.images import RESIZE_RULE, Photo, load_images, open_photo
+from mdc_lightning.inputs.levels import Levels, find_levels
+from mdc_lightning.inputs.paths import IMAGE_COLUMN, SUFFIXES, choose_pattern, find_images, image_names, locate
+from mdc_lightning.tables.table import Table
+
+NAME = "image"
+_SIZE_SAMPLE, _LEVEL_SAMPLE = 64, 500
+_PREVIEW_SIZE = 128
+
+
+@dataclass(frozen=True)
+class PhotoInput(Input):
+    """A square of 8-bit RGB pixels, by the one resize rule.
+
+    Attributes:
+        size: Of a side, in pixels.
+        pattern: What made the training photos' paths from their rows' cells.
+        levels: Black and white in the training photos, if they had over 8 bits.
+    """
+
+    size: int = 32
+    pattern: str = IMAGE_COLUMN
+    levels: Sequence[float] | None = None
+
+    kind: ClassVar = "photo"
+    backbone: ClassVar = "resnet18"
+    rarely_repeats: ClassVar = True
+
+    @classmethod
+    def for_table(cls, table: Table, size: int | None, max_size: int) -> Self:
+        """Look at a sample of a table's photos, for their levels and, unless ``size`` is given, their size."""
+        pattern = choose_pattern(table)
+        paths = sorted(locate(image_names(table, pattern), table.root))
+        if size is None:
+            longer_side = median([max(image.size) for image in _sample(paths, _SIZE_SAMPLE)] or [0])
+            size = min(max_size, max(32, 16 * round(longer_side / 16)))
+        levels = find_levels(_sample(paths, _LEVEL_SAMPLE), table.source)
+        return cls(NAME, size, pattern, levels and list(levels))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size, self.size, 3
+
+    def keys(self, table: Table) -> pd.Series:
+        return image_names(table, choose_pattern(table, self.pattern))
+
+    def read(self, table: Table) -> Photos:
+        files = locate(self.keys(table), table.root) if table.photos is None else table.photos
+        levels: Levels | None = (self.levels[0], self.levels[1]) if self.levels else None
+        photos = Photos(files, self.size, levels)
+        if table.cache_bytes is not None:
+            return cached(photos, table.cache_bytes)
+        pixels, errors = load_images(files, self.size, levels)
+        return replace(photos, pixels=pixels, errors=errors)
+
+    def encode(self, values: Photos, table: Table) -> np.ndarray | Photos:
+        return values if values.pixels is None else values.pixels
+
+    def identify(self, values: Photos) -> np.ndarray:
+        assert values.digests is not None
+        return values.digests
+
+    def sketch(self, values: Photos) -> np.ndarray | None:
+        return values.sketches
+
+    def errors(self, values: Photos) -> dict[int, str]:
+        return values.errors
+
+    def picture(self, values: Photos, row: int) -> np.ndarray | None:
+        """From the photo's file; or, if that is gone, as the model saw it."""
+        (larger,), errors = load_images([values.files[row]], _PREVIEW_SIZE, values.levels)
+        if not errors:
+            return larger
+        return None if values.pixels is None else values.pixels[row]
+
+    def tabulate(self, items: Any, rows: int) -> Iterator[Table] | None:
+        """``items`` is a folder, or one or several photos: paths, the bytes of files, Pillow images or arrays."""
+        if isinstance(items, str | Path):
+            path = Path(items).expanduser()
+            if path.is_dir():
+                return _tables(_photos_under(path), rows)
+            return _tables([path], rows) if path.suffix.lower() in SUFFIXES else None
+        single = isinstance(items, bytes | bytearray | memoryview | io.IOBase | Image.Image)
+        return _tables([items] if single or (isinstance(items, np.ndarray) and items.ndim < 4) else items, rows)
+
+    def describe(self) -> dict[str, Any]:
+        return {"image_size": self.size, "resize": RESIZE_RULE} | ({"levels": self.levels} if self.levels else {})
+
+
+def _sample(paths: Sequence[str], about: int) -> Iterator[Image.Image]:
+    for path in paths[:: max(1, len(paths) // about)]:
+        try:
+            image = open_photo(path)
+        except Exception:  # Decoding the set names the unreadable ones.
+            continue
+        with image:
+            yield image
+
+
+def _photos_under(folder: Path) -> Iterator[Path]:
+    found = find_images(folder)
+    first = list(islice(found, 1))
+    check(first, f"There are no photos under {folder}.")
+    return chain(first, found)
+
+
+def _tables(items: Iterable[Any], rows: int) -> Iterator[Table]:
+    numbered = enumerate(items)
+    while some := list(islice(numbered, rows)):
+        names = [str(item if isinstance(item, str | Path) else number) for number, item in some]
+        # A file name need not be valid text, but a table's cell must.
+        cells = pd.DataFrame({NAME: [name.encode(errors="backslashreplace").decode() for name in names]}, dtype="str")
+        yield Table(cells, "The list of photos", pattern=IMAGE_COLUMN, photos=[_as_photo(item) for _, item in some])
+
+
+def _as_photo(item: Any) -> Photo:
+    if isinstance(item, io.IOBase):
+        return item.read()
+    return bytes(item) if isinstance(item, bytearray | memoryview) else item

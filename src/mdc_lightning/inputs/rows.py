@@ -1,0 +1,128 @@
+"""A table's rows as a model's inputs: the one way from cells to arrays, for training and prediction alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mdc_lightning.inputs.base import FEATURES, Feature, Input, expand_features
+from mdc_lightning.inputs.copies import Identity, combine, compare_rows, find_copies, link_rows, pairs_of
+from mdc_lightning.inputs.sketches import near_copies
+from mdc_lightning.tables.table import Table
+
+_CHUNK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """What recognises some rows in another table.
+
+    Attributes:
+        digests: ``(rows,)`` uint64, of the inputs as the model gets them.
+        distinctive: ``(rows,)``: whether a row with the same digest is a copy, rather than a match by chance.
+        sketches: ``(rows, width)``, by which a photo is recognised after it was saved again.
+    """
+
+    digests: np.ndarray
+    distinctive: np.ndarray
+    sketches: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class InputRows:
+    """A table whose inputs have been read.
+
+    Attributes:
+        table: The cells.
+        inputs: By name. They need to be fitted only for :attr:`encoded` and :attr:`fingerprints`.
+        values: By name, what each input has read.
+    """
+
+    table: Table
+    inputs: Mapping[str, Input]
+    values: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, table: Table, inputs: Mapping[str, Input]) -> Self:
+        """Let each input read the table."""
+        return cls(table, inputs, {name: own.read(table) for name, own in inputs.items()})
+
+    def fitted(self, train: np.ndarray, target: np.ndarray) -> Self:
+        """The same rows, with the inputs fitted on the rows ``train``, whose labels are ``target``."""
+        return replace(self, inputs={n: own.fit(self.values[n], train, target) for n, own in self.inputs.items()})
+
+    @cached_property
+    def errors(self) -> dict[int, str]:
+        """By position, why a row could not be read."""
+        return {row: why for name, own in self.inputs.items() for row, why in own.errors(self.values[name]).items()}
+
+    def keys(self) -> pd.Series:
+        """What names each row in a table of answers: its photo, or else its position."""
+        for own in self.inputs.values():
+            if (keys := own.keys(self.table)) is not None:
+                return keys.reset_index(drop=True)
+        return pd.Series(self.table.positions, name="row")
+
+    @cached_property
+    def encoded(self) -> dict[str, Any]:
+        """By the name of a batch's entry, anything that gives an array when it is indexed by an array of rows."""
+        entries = {
+            own.entry: own.encode(self.values[name], self.table)
+            for name, own in self.inputs.items()
+            if not isinstance(own, Feature)
+        }
+        features = [own for own in self.inputs.values() if isinstance(own, Feature)]
+        if sum(own.shape[0] for own in features):
+            entries[FEATURES] = self._encode_features(features)
+        return entries
+
+    def _encode_features(self, features: list[Feature]) -> np.ndarray:
+        raw = [own.encode(self.values[own.name], self.table) for own in features]
+        width = sum(own.shape[0] for own in features)
+        matrix = np.empty((len(self.table), width), dtype=np.float32)
+        step = max(256, _CHUNK_VALUES // width)
+        for start in range(0, len(matrix), step):
+            chunk = np.hstack([part[start : start + step] for part in raw], dtype=np.float64)
+            matrix[start : start + step] = expand_features(features, chunk, np)
+        return matrix
+
+    @cached_property
+    def _identities(self) -> dict[str, Identity]:
+        return {
+            name: Identity(own.identify(self.values[name]), own.rarely_repeats, own.may_be_serial(self.values[name]))
+            for name, own in self.inputs.items()
+        }
+
+    @cached_property
+    def _sketches(self) -> np.ndarray | None:
+        sketches = (own.sketch(self.values[name]) for name, own in self.inputs.items())
+        return next((own for own in sketches if own is not None), None)
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        """The rule behind the digests is part of the checkpoint format, so it must not change."""
+        # A few words of a text, or nothing at all, may reach the network. Its row is known by the whole.
+        whole = [n for n, own in self.inputs.items() if own.rarely_repeats or not isinstance(own, Feature)]
+        parts = [self._identities[name].hashes for name in whole]
+        if FEATURES in self.encoded:
+            features = pd.DataFrame(self.encoded[FEATURES], copy=False)
+            parts.append(pd.util.hash_pandas_object(features, index=False).to_numpy())
+        _, distinctive = compare_rows(list(self._identities.values()))
+        return Fingerprints(combine(parts), distinctive, self._sketches)
+
+    def copies(self, labels: np.ndarray) -> np.ndarray:
+        """``(rows,)`` group numbers, which a row shares with its copies. ``labels`` are its class codes."""
+        readable = np.ones(len(self.table), dtype=bool)
+        readable[list(self.errors)] = False
+        links = [find_copies(list(self._identities.values()), labels)]
+        for name, own in self.inputs.items():
+            if not isinstance(own, Feature):  # Rows that share a photo are copies, whatever else they hold.
+                links.append(pairs_of(pd.factorize(self._identities[name].hashes)[0]))
+        if self._sketches is not None:
+            links.append(near_copies(self._sketches, self._sketches))
+        return link_rows(
+            len(readable), [(a[readable[a] & readable[b]], b[readable[a] & readable[b]]) for a, b in links]
+        )

@@ -1,0 +1,1 @@
+"""What to train: typed settings, stages, and the YAML files of the shipped recipes."""

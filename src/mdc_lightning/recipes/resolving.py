@@ -1,0 +1,177 @@
+"""From a recipe's file, some data and the user's overrides to a :class:`Recipe`. No photo is opened."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from mdc_lightning.checkpoints import plain
+from mdc_lightning.data import ImageDataModule, TableDataModule
+from mdc_lightning.errors import check, choices, note
+from mdc_lightning.files import slug
+from mdc_lightning.modules import MDCModule
+from mdc_lightning.recipes.hardware import HARDWARE, on_gpu
+from mdc_lightning.recipes.recipe import REFERENCE, Recipe, Stage, Tracking, Tuning
+from mdc_lightning.recipes.schedule import Schedule
+from mdc_lightning.recipes.settings import Settings, accepted, checked, completed, find_class, merged, nested, read_yaml
+from mdc_lightning.recipes.sources import complete_data, create_data, data_settings, is_yaml
+
+_SHIPPED = Path(__file__).parent
+# Sections that a recipe or the user can give once, for every stage.
+_SHARED = ("model", "schedule", "trainer")
+_SECTIONS = (*(field.name for field in fields(Recipe)), *_SHARED)
+_VARIANTS = ("images", "features", "gpu")
+_STAGE_SECTIONS = (*(field.name for field in fields(Stage)), "each_dimension")
+
+
+def read_recipe(name: str | Path) -> Settings:
+    """A shipped recipe by name, or a file."""
+    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
+    check(name in shipped or is_yaml(name), f"There is no recipe {str(name)!r}. {choices(str(name), shipped)}")
+    return read_yaml(shipped.get(str(name), name))
+
+
+def choose_recipe(name: str | Path | None, source: str | Path, default: str) -> Settings:
+    """The recipe that the user names; or else that of a run's ``config.yaml`` given as the data; or the default."""
+    if name is None and is_yaml(source) and "stages" in (settings := read_yaml(source)):
+        return settings
+    return read_recipe(name or default)
+
+
+def user_overrides(
+    settings: Mapping[str, Any] | None,
+    labels: Sequence[str] | None = None,
+    inputs: Sequence[str] | None = None,
+    modalities: Sequence[int] | None = None,
+    seed: int | None = None,
+) -> Settings:
+    """Gather a command's dotted settings, and the options that are short for some of them."""
+    short = {
+        "data.labels": labels,
+        "data.features": inputs,
+        "model.modalities": modalities,
+        "seed": seed,
+        "data.seed": seed,
+    }
+    given = {key: value for key, value in short.items() if value is not None}
+    return nested(plain(given | dict(settings or {})))
+
+
+def resolve(source: str | Path, template: Settings, overrides: Settings) -> tuple[Recipe, TableDataModule]:
+    """Lay the recipe, the data's own settings and the overrides over one another, and tell the columns' roles."""
+    for key in overrides:
+        check(key in _SECTIONS, f"There is no setting --{key}. {choices(key, _SECTIONS)}")
+    own_data = data_settings(source, overrides.get("data", {}))
+    template = _variant_for(template, own_data, overrides)
+    data = complete_data(merged(_applicable(template.get("data", {}), own_data), own_data))
+    stages = _stage_settings(template, overrides)
+    general = merged(template, {key: value for key, value in overrides.items() if key not in (*_SHARED, "stages")})
+    tune = Tuning(**checked(Tuning, general.get("tune", {}), "tune"))
+    wandb = Tracking(**checked(Tracking, general.get("wandb", {}), "wandb"))
+
+    module = create_data(data)
+    note.cache_clear()  # Each run tells its own notes, whatever this process has said before.
+    note(module.roles.describe())
+    expanded, groups = _expand(stages, list(module.roles.labels))
+    methods = {title: _members(names, groups) for title, names in general.get("methods", {}).items()}
+    recipe = Recipe(int(general.get("seed", 0)), data, expanded, general.get("choose") or [], methods, tune, wandb)
+    for names in (recipe.choose, *methods.values(), *(stage.needs for stage in expanded.values())):
+        for name in names:
+            check(name in expanded, f"The recipe has no stage {name!r}. {choices(name, expanded)}")
+    return recipe, module
+
+
+def starting_from(recipe: Recipe, checkpoint: Path, backbone: str | None) -> Recipe:
+    """Give every stage that would start afresh a parent model's network and weights."""
+    inherited = MDCModule.load_from_checkpoint(checkpoint).child_settings()
+    check(
+        backbone in (None, inherited["backbone"]),
+        f"{checkpoint} has the backbone {inherited['backbone']!r}. Leave out model.backbone.",
+    )
+    stages = {}
+    for name, stage in recipe.stages.items():
+        check("init_from" in stage.model, f"The stage {name!r} cannot start from a model. Leave out --recipe.")
+        continues_a_stage = str(stage.model["init_from"]).startswith(REFERENCE)
+        stages[name] = stage.with_model(inherited if continues_a_stage else inherited | {"init_from": str(checkpoint)})
+    return replace(recipe, stages=stages)
+
+
+def _variant_for(template: Settings, data: Settings, overrides: Settings) -> Settings:
+    """Lay a recipe's sections for this sort of data, and for a GPU, over its general ones."""
+    photos = issubclass(find_class(data["class_path"], TableDataModule), ImageDataModule)
+    for_gpu = template.get("gpu") if photos and on_gpu(overrides.get("trainer", {})) else None
+    template = merged(template, template.get("images" if photos else "features"), for_gpu)
+    for key in template:
+        check(key in (*_SECTIONS, *_VARIANTS), f"A recipe has no section {key!r}. {choices(key, _SECTIONS)}")
+    check(template.get("stages"), f"This recipe has no stages for {'photos' if photos else 'feature tables'}.")
+    return template
+
+
+def _applicable(preferred: Settings, own: Settings) -> Settings:
+    """A recipe's data settings that apply to this DataModule, for a recipe that was saved with another."""
+    takes = accepted(find_class(own["class_path"], TableDataModule))
+    return {key: value for key, value in preferred.items() if key in takes or "class_path" not in preferred}
+
+
+def _stage_settings(template: Settings, overrides: Settings) -> dict[str, Settings]:
+    for name in overrides.get("stages", {}):
+        check(name in template["stages"], f"The recipe has no stage {name!r}. {choices(name, template['stages'])}")
+    stages = {name: _layered_stage(name, template, overrides) for name in template["stages"]}
+    taken = dict.fromkeys(key for stage in stages.values() for key in stage["model"])
+    for key in overrides.get("model", {}):
+        check(key in taken, f"No stage has the setting model.{key}. {choices(key, taken)}")
+    hardware = {repr([stage["trainer"].get(key) for key in HARDWARE]) for stage in stages.values()}
+    check(len(hardware) == 1, "All stages use the same devices. Set them with --trainer.*, not for one stage.")
+    return stages
+
+
+def _layered_stage(name: str, template: Settings, overrides: Settings) -> Settings:
+    """The recipe's shared settings, then the stage's; the user's shared ones, then theirs for the stage."""
+    recipes_shared = {key: template.get(key) or {} for key in _SHARED}
+    users_shared = {key: overrides.get(key) or {} for key in _SHARED}
+    layers = recipes_shared, template["stages"][name], users_shared, overrides.get("stages", {}).get(name)
+    # A shared setting reaches only the models that have it.
+    takes = ("class_path", *accepted(find_class(merged(*layers)["model"].get("class_path"), MDCModule)))
+    for shared in (recipes_shared, users_shared):
+        shared["model"] = {key: value for key, value in shared["model"].items() if key in takes}
+    stage = merged(*layers)
+    for key in stage:
+        check(key in _STAGE_SECTIONS, f"The stage {name!r} has no section {key!r}. {choices(key, _STAGE_SECTIONS)}")
+    model = stage["model"]
+    if stage.get("each_dimension"):
+        model["dimension"] = 0  # Until the dimensions are known.
+    if isinstance(model.get("teachers"), str) and model["teachers"].startswith(REFERENCE):
+        model["teachers"] = [model["teachers"]]
+    schedule = Schedule(**checked(Schedule, stage["schedule"], "schedule"))
+    return stage | {"model": completed(model, MDCModule, "model"), "schedule": schedule}
+
+
+def _expand(stages: dict[str, Settings], dimensions: list[str]) -> tuple[dict[str, Stage], dict[str, list[str]]]:
+    """Turn each ``each_dimension`` stage into one per dimension, and say which stages each name now means."""
+    expanded, groups = {}, dict[str, list[str]]()
+    for name, settings in stages.items():
+        each_dimension = settings.pop("each_dimension", False)
+        stage = Stage(**settings)
+        if teachers := stage.model.get("teachers"):
+            references = {REFERENCE + group: [REFERENCE + own for own in names] for group, names in groups.items()}
+            stage = stage.with_model({"teachers": _members(teachers, references)})
+        if each_dimension:
+            groups[name] = [f"{name}-{word}" for word in _folder_names(dimensions)]
+            for own, dimension in zip(groups[name], dimensions, strict=True):
+                expanded[own] = stage.with_model({"dimension": dimension})
+        else:
+            expanded[name] = stage
+    return expanded, groups
+
+
+def _members(names: str | list[str], groups: dict[str, list[str]]) -> list[str]:
+    """Put each group's members in place of its name."""
+    names = [names] if isinstance(names, str) else names
+    return [member for name in names for member in groups.get(name, [name])]
+
+
+def _folder_names(dimensions: list[str]) -> list[str]:
+    """A word for each dimension, which differs from the others even where file names have no letter case."""
+    words = [slug(name) for name in dimensions]
+    folded = [word.casefold() for word in words]
+    return [f"{word}-{j}" if folded.count(folded[j]) > 1 else word for j, word in enumerate(words)]

@@ -1,0 +1,82 @@
+"""From the ``DATA`` of a command to a DataModule."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from mdc_lightning.checkpoints import ARTIFACT, read_spec
+from mdc_lightning.data import TableDataModule
+from mdc_lightning.errors import check
+from mdc_lightning.inputs import photo
+from mdc_lightning.inputs.paths import holds_images
+from mdc_lightning.migrations import migrate_data_settings
+from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml
+from mdc_lightning.tables.benchmark_formats import is_described
+from mdc_lightning.tables.markers import as_markers
+from mdc_lightning.tables.reading import find_column, read_head
+
+RECORD = "run.json"
+_PATHS = ("table", "root", "init_from")
+_MARKERS = ("missing", "missing_labels", "missing_inputs")
+
+
+def is_yaml(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in (".yaml", ".yml")
+
+
+def data_settings(source: str | Path, given: Settings) -> Settings:
+    """Name the DataModule for a table, a folder, the word ``letter`` or a YAML file, with ``given`` on top."""
+    path = Path(source).expanduser()
+    if str(source) == "letter":
+        return merged({"class_path": "LetterDataModule"}, given)
+    if is_yaml(path):
+        return merged(_saved_settings(path), given)
+    photos = _photo_settings(path, given)
+    kind = "FeatureTableDataModule" if photos is None else "ImageTableDataModule"
+    return merged({"class_path": kind, "table": str(path)}, photos, given)
+
+
+def _saved_settings(path: Path) -> Settings:
+    settings = read_yaml(path).get("data") or {}
+    check("class_path" in settings, f"{path} must name a DataModule, under data.class_path.")
+    with suppress(OSError, ValueError, LookupError, TypeError):  # Only a run's folder has a format.
+        return migrate_data_settings(settings, json.loads(path.with_name(RECORD).read_text())["format"])
+    return settings
+
+
+def _photo_settings(path: Path, given: Settings) -> Settings | None:
+    """What must be added to ``given`` to find the photos, or None if no photo is an input."""
+    if path.is_dir() or given.get("image_column") or given.get("image_pattern"):
+        return {}
+    if given.get("init_from") and photo.NAME in read_spec(given["init_from"])[0].inputs:
+        return {}
+    if is_described(path):
+        return None
+    head = read_head(path, given.get("encoding"))
+    if not given.get("features"):
+        return {} if find_column(head.columns, photo.NAME) else None
+    for column in filter(None, (find_column(head.columns, name) for name in given["features"])):
+        if column.casefold() == photo.NAME or holds_images(head[column]):
+            return {"image_column": column}
+    return None
+
+
+def complete_data(settings: Settings) -> Settings:
+    """Check the settings, add the defaults, and make paths absolute, so that a config works from any folder."""
+    # In a list, a marker such as `null` stays text.
+    markers = {key: as_markers(settings[key]) for key in _MARKERS if settings.get(key) is not None}
+    settings = completed(settings | markers, TableDataModule, "data")
+    paths = [key for key in _PATHS if settings.get(key) and not settings[key].startswith(ARTIFACT)]
+    return settings | {key: str(Path(settings[key]).expanduser().absolute()) for key in paths}
+
+
+def create_data(settings: Settings) -> TableDataModule:
+    """The DataModule that complete settings name."""
+    return find_class(settings["class_path"], TableDataModule)(**arguments(settings))
+
+
+def open_data(source: str | Path, overrides: Settings) -> TableDataModule:
+    """The DataModule for a command that has no recipe."""
+    for key in overrides:
+        check(key == "data", f"There is no setting --{key} here; only --data.* settings apply.")
+    return create_data(complete_data(data_settings(source, overrides.get("data", {}))))
