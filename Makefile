@@ -4,7 +4,7 @@ BIN := .venv/bin
 FOOTWEAR ?= data/footwear/labels.csv
 TABLES ?= data/tables
 
-.PHONY: install demo test test-gpu lint notebooks bench results study
+.PHONY: install demo test test-quick test-gpu lint notebooks bench results study
 
 install: .venv/.installed
 
@@ -18,6 +18,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --quiet
+
+test-quick: install
+	$(BIN)/pytest --numprocesses 2 --quiet -m 'not slow and not gpu'
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
@@ -37,6 +40,7 @@ bench: install
 
 results: install
 	$(BIN)/python benchmarks/quality.py runs/results --footwear $(FOOTWEAR) --tables $(TABLES)
+	$(BIN)/python benchmarks/honesty.py $(FOOTWEAR)
 
 study: install
 	$(BIN)/mdc compare letter --out runs/study/letter $(STUDY)

@@ -22,6 +22,7 @@ def shortened(words):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run_and_the_links_lead_somewhere(page, paper_run, tmp_path, mdc, monkeypatch):
     text = page.read_text()
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):

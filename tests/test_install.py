@@ -1,6 +1,7 @@
 from pathlib import Path
 from zipfile import ZipFile
 
+import pytest
 from helpers import ROOT, finish, start
 
 WITHOUT_EXTRAS = """
@@ -13,6 +14,7 @@ mdc_lightning.cli.main("export run --out model.onnx".split())
 """
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_quietly_without_the_checkout_and_names_a_missing_extra():
     finish(start("-m", "hatchling", "build", "--target=wheel", f"--directory={Path.cwd()}", cwd=ROOT))
     with ZipFile(next(Path().glob("*.whl"))) as wheel:

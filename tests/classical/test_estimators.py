@@ -23,6 +23,7 @@ Y = np.column_stack([X[:, 0] > 0, np.digitize(X[:, 1], [-0.5, 0.5])])
 
 @needs_shared
 @pytest.mark.parametrize(("name", "published"), [("Edm", 58.9), ("Enb", 61.0), ("Song", 41.6)])
+@pytest.mark.slow
 def test_br_reproduces_the_published_exact_match(name, published):
     content = loadmat(SHARED / "tables" / f"{name}.mat", simplify_cells=True)
     model = make_pipeline(StandardScaler(), BinaryRelevance(LogisticRegression(C=1, max_iter=1000)))

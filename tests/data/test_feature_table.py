@@ -104,6 +104,7 @@ def test_copies_of_a_row_stay_on_one_side_unless_rows_agree_by_chance(features):
         ("thyroid-L7.arff", 9172, [5, 5, 3, 2, 4, 4, 2]),
     ],
 )
+@pytest.mark.slow
 def test_benchmark_tables_load_and_train(name, rows, classes):
     path = SHARED / "tables" / name
     last = {"sf1.arff": 3, "wq.arff": 14}.get(name)

@@ -49,6 +49,7 @@ def teachers(photos, tmp_path_factory):
         ),
     ],
 )
+@pytest.mark.slow
 def test_modules_learn_and_come_back_whole(kind, settings, photos):
     data = tiny(photos)
     module = fit(kind, data, 7, "model.ckpt", **SMALL | settings)
@@ -74,6 +75,7 @@ def test_the_student_learns_from_teachers_that_stay_frozen_and_outside_it(phase,
 
 
 @pytest.mark.parametrize("phase", ["embedding", "classifier"])
+@pytest.mark.slow
 def test_kept_teacher_outputs_are_exact_and_distillation_closes_the_gap(phase, photos, teachers):
     def gap(**settings):
         student = fit(FusionStudent, tiny(photos), 6, teachers=teachers, phase=phase, **SMALL | settings)

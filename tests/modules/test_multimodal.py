@@ -9,6 +9,8 @@ from mdc_lightning import InputError, load
 from mdc_lightning.data import FeatureTableDataModule
 from mdc_lightning.modules import MultimodalChain
 
+pytestmark = pytest.mark.slow
+
 GROUPS = {"signpost": ["side", "key", "hint"], "left": ["a"], "right": ["b"]}
 
 

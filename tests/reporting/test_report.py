@@ -23,6 +23,7 @@ def crowded_report():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.slow
 def test_reports_make_no_request_show_labels_as_text_and_fit_a_phone(paper_run):
     Path("crowded.html").write_text(crowded_report())
     with sync_playwright() as playwright:

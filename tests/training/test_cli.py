@@ -25,6 +25,7 @@ def printed_h_acc(folder="lightning_logs"):
 
 
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("methods/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_every_method_config_learns_through_the_cli(config, features, mdc):
     data = [
         "--config",
@@ -63,6 +64,7 @@ def test_every_method_config_learns_through_the_cli(config, features, mdc):
 
 
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("data/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_every_data_config_trains_or_says_what_is_absent(config, mdc):
     words = ["fit", "-c", CONFIGS / "methods/m_head.yaml", "-c", config]
     if config.stem == "letter":

@@ -10,6 +10,8 @@ from helpers import TINY, finish, make_features, read, start
 
 from mdc_lightning import load
 
+pytestmark = pytest.mark.slow
+
 EVALUATE = """
 import sys, torch, torch.distributed as dist
 from mdc_lightning import metrics

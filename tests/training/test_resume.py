@@ -34,6 +34,7 @@ main(sys.argv[3:])
         ("student-embedding", signal.SIGTERM),
     ],
 )
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(stage, how, photos, paper_run, mdc, caplog):
     words = ["run", photos, "--out=run", "--recipe=paper", "--trainer.max_epochs=5", *TINY]
     process = start("-c", KILLED, stage, int(how), *words)

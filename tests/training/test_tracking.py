@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import wandb
+import pytest
 from helpers import TINY, finish, start
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -65,6 +66,7 @@ def test_nothing_is_logged_unless_asked(paper_run):
     assert not list(paper_run.rglob("wandb"))
 
 
+@pytest.mark.slow
 def test_with_no_key_it_goes_offline_and_photos_are_logged_on_request(photos, tmp_path):
     # Should the fallback break, the client finds only a closed port on this machine.
     keyless = {"WANDB_MODE": "online", "WANDB_API_KEY": "", "NETRC": str(tmp_path / "none")}

@@ -14,6 +14,7 @@ class Decayed(MultiHead):
 """
 
 
+@pytest.mark.slow
 def test_all_twelve_methods_share_their_stages(photos, mdc):
     quick = [
         "--stages.lefa.model.options.n_steps=10",

@@ -22,6 +22,7 @@ def assert_same_answers(outputs, model, expected):
         assert probabilities[j] == pytest.approx(expected[[f"{name}={c}" for c in classes]].to_numpy(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_exported_file_is_the_whole_model(photos, mdc):
     data = ImageTableDataModule(photos)
     module = MultiEmbedding(data.spec, backbone="resnet10t")
@@ -42,6 +43,7 @@ def test_the_exported_file_is_the_whole_model(photos, mdc):
     assert scope["confidence"][0, 0] == pytest.approx(expected["colour_confidence"][0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_feature_rows_go_in_raw(features, mdc):
     mdc("run", features, "--out=run", "--labels", "big", "kind", "--choose=[mlp]", "--trainer.max_epochs=3")
     mdc("export", "run", "--out=model.onnx")

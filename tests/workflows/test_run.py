@@ -13,6 +13,7 @@ def metrics(folder):
     return json.loads(Path(folder, "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_paper_run_leaves_the_contracts_files_and_repeats_from_its_config(paper_run, mdc):
     stages = {"teacher-colour", "teacher-type", "student-embedding", "student-classifier"}
     assert {"model.ckpt", "metrics.json", "config.yaml", "report.html", *stages} <= {
@@ -23,6 +24,7 @@ def test_a_paper_run_leaves_the_contracts_files_and_repeats_from_its_config(pape
     assert metrics("again") == metrics(paper_run) and f"{100 * metrics('again')['test']['i_acc']:.1f}" in printed
 
 
+@pytest.mark.slow
 def test_the_default_recipe_prints_no_warning_and_can_be_fine_tuned(photos, tmp_path):
     out, err = finish(start("-m", "mdc_lightning", "run", photos, "--schedule.min_steps=20", "--schedule.adapt=false"))
     assert "warn" not in err.lower() and len(out.splitlines()) == 3
@@ -58,6 +60,7 @@ def test_fine_tuning_on_features_keeps_the_models_scaling(features, mdc):
     assert old == new and metrics("new")["test"]["h_acc"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_best_recipe_ends_in_one_model(photos, mdc):
     offline = ["--stages.pretrained.model.pretrained=false", "--stages.pretrained.model.backbone=test_resnet"]
     mdc(
@@ -74,6 +77,7 @@ def test_the_best_recipe_ends_in_one_model(photos, mdc):
     assert mdc_lightning.load("run").module.backbone == "test_resnet+small" and metrics("run")["test"]["h_acc"] > 0.9
 
 
+@pytest.mark.slow
 def test_on_a_feature_table_the_default_chooses_by_cross_validation(features, mdc, caplog):
     table = read(features)
     table.assign(xor=(table.x1.astype(float) > 0) ^ (table.shop == "north")).to_csv("t.csv", index=False)
@@ -91,6 +95,7 @@ def test_on_a_feature_table_the_default_chooses_by_cross_validation(features, md
     assert "no embeddings" in mdc("classify", "run", "t.csv", "--embeddings", status=2)
 
 
+@pytest.mark.slow
 def test_an_mcc_run_reports_costs(features, mdc):
     table = read(features)
     table.assign(big=(table.big == "yes").astype(int), kind=(table.kind == "2").astype(int)).to_csv(
@@ -122,6 +127,7 @@ def test_five_rows_still_train(tmp_path, mdc):
 
 
 @pytest.mark.parametrize("folds", [1, 2])
+@pytest.mark.slow
 def test_tuning_reuses_the_teachers_and_trains_the_chosen_values(folds, features):
     settings = {"tune.trials": 2, "tune.folds": folds, "trainer.max_epochs": 1, "stages.teacher.search": None}
     settings |= {

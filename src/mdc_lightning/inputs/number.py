@@ -76,7 +76,7 @@ class NumberInput(Feature):
             more = f", as are {len(strays) - 1:,} more" if len(strays) > 1 else ""
             note(
                 f"{table.source}, row {strays.index[0]}: {strays.iloc[0]:.12g} in {self.name!r} is far outside the "
-                f"usual {self.usual[0]:g} to {self.usual[1]:g}, and is read as the nearer end{more}."
+                f"usual range, and is read as its nearer end{more}."
             )
         return values.to_numpy()[:, None]
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import core
 from mdc_lightning.metrics.functional import mean_macro_auc
+from mdc_lightning.tables.spellings import spelling_key
 
 HEADLINE = {
     "h_acc": "H-Acc",
@@ -70,9 +71,10 @@ def summarise(predictions: Predictions, target: Tensor, labels: LabelSpace) -> d
     }
     overall = {"h_acc": core.accuracy(counts), "i_acc": right / rows}
     overall |= {f"mean_{name}": values.nanmean() for name, values in columns.items()}
-    if all(set(classes) <= {"0", "1"} for classes in labels.classes):
+    spelled = [[spelling_key(name) for name in classes[:3]] for classes in labels.classes]
+    if all(set(classes) <= {"0", "1"} and len(set(classes)) == len(classes) for classes in spelled):
         # A dimension with no positive training row has its positives at the unseen index.
-        positive = [classes.index("1") if "1" in classes else len(classes) for classes in labels.classes]
+        positive = [classes.index("1") if "1" in classes else len(classes) for classes in spelled]
         hits, predicted, support = counts[:, range(len(positive)), positive].double().sum(1)
         overall["micro_f1"] = 2 * hits / (predicted + support)
     overall |= {name: cost.double().mean() for name, cost in predictions.extras.items() if name.endswith("_cost")}
