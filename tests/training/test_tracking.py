@@ -6,8 +6,8 @@ import struct
 from collections import defaultdict
 from pathlib import Path
 
-import wandb
 import pytest
+import wandb
 from helpers import TINY, finish, start
 from wandb.proto.wandb_internal_pb2 import Record
 
