@@ -6,9 +6,9 @@ import numpy as np
 
 from mdc_lightning.inputs.base import Input
 from mdc_lightning.inputs.category import CategoryInput
+from mdc_lightning.inputs.fingerprints import Fingerprints
 from mdc_lightning.inputs.number import NumberInput
 from mdc_lightning.inputs.photo import NAME, PhotoInput
-from mdc_lightning.inputs.rows import Fingerprints
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.provenance import Generation, Provenance
 from mdc_lightning.schema import Schema, Spec, pack_spec

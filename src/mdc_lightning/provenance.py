@@ -1,7 +1,5 @@
 """Which rows a model, and each of its ancestors, trained on or held out."""
 
-import base64
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,14 +7,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mdc_lightning.errors import note
 from mdc_lightning.files import digest
 from mdc_lightning.inputs import sketches
-from mdc_lightning.inputs.alignment import ABSENT, align
-from mdc_lightning.inputs.rows import Fingerprints
+from mdc_lightning.inputs.fingerprints import ABSENT, Fingerprints, align, pack, unpack
 from mdc_lightning.tables.sides import DOUBT, OPEN, TEST, TRAIN, UNUSED, VAL
 
 # Gives the split that the table's own settings draw when copies are ignored.
 Redraw = Callable[[], np.ndarray]
+
+_STRAGGLERS = 0.02
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Generation:
             return self._recall_by_held_out_rows(rows, redraw)
         if self._matches_only_by_chance(rows):
             return self._with_copies(Recall.nothing(len(rows.digests)), rows)
-        positions = align(self.rows.digests, rows.digests)
+        positions = align(self.rows, rows)
         placed = positions != ABSENT
         unclaimed = np.setdiff1d(np.arange(len(self.split)), positions)
         side = _look_up(rows.digests, self.rows.digests[unclaimed], self.split[unclaimed])
@@ -91,7 +91,7 @@ class Generation:
         return bool(expected >= 10 and (matched & self.rows.distinctive).sum() <= expected / 20)
 
     def _with_copies(self, recall: Recall, rows: Fingerprints, settled: np.ndarray | bool = False) -> Recall:
-        """Give each copy of a known row, unless it is ``settled``, that row's side. Training outweighs the others."""
+        """Give the copies and the group of a known row its side, unless they are ``settled``. Training comes first."""
         side, sure = recall.side.copy(), recall.sure.copy()
         found = original = np.empty(0, dtype=int)
         if rows.sketches is not None and self.rows.sketches is not None and not np.all(settled):
@@ -100,6 +100,8 @@ class Generation:
             known = (self.split == own_side) & self.rows.distinctive
             copied = np.isin(rows.digests, self.rows.digests[known])
             copied[found[self.split[original] == own_side]] = True
+            if rows.groups is not None and self.rows.groups is not None:
+                copied |= (rows.groups > 0) & np.isin(rows.groups, self.rows.groups[self.split == own_side])
             # An edited training row stays one, even if it now looks like a held-out row.
             copied &= np.logical_not(settled) & ~(sure & (side == TRAIN))
             side[copied], sure[copied] = own_side, True
@@ -108,8 +110,13 @@ class Generation:
     def _recall_by_held_out_rows(self, rows: Fingerprints, redraw: Redraw) -> Recall:
         """A table with some of the held-out rows may hold training rows too, so all its others count as such."""
         side = _look_up(rows.digests, self.rows.digests, self.split)
-        if (side == OPEN).all() and identify_rows(rows.digests) != self.train_id:
-            return Recall.nothing(len(side))
+        stragglers = (side != OPEN).sum() <= _STRAGGLERS * min(len(side), len(self.split))
+        if stragglers and identify_rows(rows.digests) != self.train_id:
+            note(
+                "A model of format 1 does not record its training rows. This table has next to none of the rows that "
+                "it held out, so it counts as new; if the model did train on some, its scores will be too high."
+            )
+            return Recall(side, side != OPEN)
         here, recorded = pd.Series(rows.digests).value_counts(), pd.Series(self.rows.digests).value_counts()
         surplus = here.index[here > recorded.reindex(here.index, fill_value=0)]
         side[np.isin(rows.digests, surplus) & (side != OPEN)] = DOUBT
@@ -120,23 +127,19 @@ class Generation:
 
     def to_dict(self) -> dict[str, Any]:
         """Built-in types only."""
-        sketched = self.rows.sketches
         return {
             "train_id": self.train_id,
             "train_rows": self.train_rows,
             "complete": self.complete,
-            "digests": _pack(self.rows.digests, "<u8"),
-            "distinctive": _pack(self.rows.distinctive, "?"),
-            "split": _pack(self.split, "u1"),
-            "sketches": None if sketched is None else _pack(sketched, "<i2"),
+            "rows": self.rows.to_dict(),
+            "split": pack(self.split, "u1"),
         }
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The reverse of :meth:`to_dict`."""
-        sketched = stored["sketches"] and _unpack(stored["sketches"], "<i2").reshape(-1, sketches.WIDTH)
-        rows = Fingerprints(_unpack(stored["digests"], "<u8"), _unpack(stored["distinctive"], "?"), sketched)
-        return cls(rows, _unpack(stored["split"], "u1"), stored["train_id"], stored["train_rows"], stored["complete"])
+        rows = Fingerprints.from_dict(stored["rows"])
+        return cls(rows, unpack(stored["split"], "u1"), stored["train_id"], stored["train_rows"], stored["complete"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,11 +194,3 @@ def _look_up(digests: np.ndarray, known: np.ndarray, sides: np.ndarray) -> np.nd
         matched = np.isin(digests, known[sides == side])
         found[matched] = np.where(found[matched] == OPEN, side, DOUBT)
     return found
-
-
-def _pack(values: np.ndarray, dtype: str) -> str:
-    return base64.b64encode(zlib.compress(values.astype(dtype).tobytes(), 1)).decode()
-
-
-def _unpack(text: str, dtype: str) -> np.ndarray:
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype)

@@ -34,6 +34,7 @@ class Schema:
         markers: What meant "no value" in the training table.
         decimal: Its decimal mark.
         exact_labels: Whether labels are taken as written.
+        group: The column whose rows stayed on one side of the split.
     """
 
     inputs: Mapping[str, Input]
@@ -43,6 +44,7 @@ class Schema:
     markers: Markers = field(default_factory=Markers)
     decimal: Decimal = "."
     exact_labels: bool = field(default=False, compare=False)
+    group: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check(self.shapes, "No input has a value that the model could learn from. Name others with --inputs.")
@@ -87,6 +89,7 @@ class Schema:
                 "missing_inputs": list(self.markers.inputs),
                 "decimal": self.decimal,
                 "exact_labels": self.exact_labels,
+                "group": self.group,
             },
         }
 
@@ -102,6 +105,7 @@ class Schema:
             markers=Markers(tuple(reading["missing_labels"]), tuple(reading["missing_inputs"])),
             decimal=reading["decimal"],
             exact_labels=reading["exact_labels"],
+            group=reading["group"],
         )
 
 

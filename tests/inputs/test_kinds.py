@@ -67,7 +67,7 @@ def test_free_text_is_an_input_in_any_language_and_idle_text_adds_nothing(phrase
     table.to_csv("t.csv", index=False)
     assert run("t.csv", "run", labels=["y"], settings=LOGISTIC)["test"]["h_acc"] == 1
     inputs = load("run").schema.inputs
-    assert set(inputs["title"].vocabulary) == set(other) and not inputs["idle"].vocabulary
+    assert set(inputs["title"].vocabulary) == set(other) and "idle" not in inputs
 
 
 def test_beside_a_photo_only_columns_of_classes_are_labels_and_the_roles_are_told(photos, mdc, caplog, monkeypatch):

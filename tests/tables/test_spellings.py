@@ -28,7 +28,9 @@ def test_one_class_takes_its_commonest_spelling_or_the_models(common, rare):
     assert spelled([rare, rare, common], known=[common]) == [common] * 3
 
 
-@pytest.mark.parametrize("pair", [("a", "A"), ("01", "1"), ("Aa", "aa"), ("1.1", "1.10"), ("mW", "MW"), ("1", "1.000")])
+@pytest.mark.parametrize(
+    "pair", [("a", "A"), ("01", "1"), ("Aa", "aa"), ("1.1", "1.10"), ("mW", "MW"), ("10²", "102"), ("1", "1.000")]
+)
 def test_a_difference_that_may_be_meant_is_asked_about(pair):
     with pytest.raises(InputError, match="exact_labels"):
         spelled(pair)

@@ -10,6 +10,7 @@ from mdc_lightning import InputError, load, run
 from mdc_lightning.checkpoints import read_spec
 from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
 from mdc_lightning.modules import MultiHead
+from mdc_lightning.tables.sides import TEST
 from mdc_lightning.workflows.score import score
 
 LABELS = ["kind", "grade"]
@@ -65,17 +66,56 @@ def test_a_models_untouched_guesses_are_no_labels_and_its_other_columns_no_input
 
 def test_corrected_and_confirmed_cells_count_and_survive_a_refill(filled, mdc):
     _, table = filled
-    table = table[[name for name in table if "=" not in name and "_2" not in name]].copy()
     table.loc[400, "kind"] = "k9"
     table.loc[401, "kind_confidence"] = ""
     table.loc[402, "kind"] = table["kind"][402].upper()
     table.to_csv("edited.csv", index=False)
-    mdc("classify", "first", "edited.csv", "--fill", "--out=again.csv")
+    mdc("classify", "first", "edited.csv", "--fill", "--out=again.csv", "--probabilities")
     for path in ("edited.csv", "again.csv"):
         cells = FeatureTableDataModule(path, labels=LABELS).cells.iloc[300:]
         assert cells["kind"][cells["kind"] != ""].tolist() == ["k9", table["kind"][401]]
         assert (cells["grade"] == "").all()
-    assert (read("again.csv")["kind_confidence"] != "").sum() == 598
+    assert read("again.csv")["kind"][400] == "k9"
+
+
+def test_renaming_classes_or_the_column_turns_no_guess_into_a_label(filled):
+    first, table = filled
+    assert train(table.assign(kind=table["kind"].str.replace("k", "kind "))) == first
+    with pytest.raises(InputError, match="kind_model_guess"):
+        train(table.rename(columns={"kind": "Kind"}), "renamed")
+
+
+def test_a_users_own_confidence_beside_an_input_erases_nothing():
+    noisy_table(50).assign(f0_confidence=np.linspace(0, 1, 50)).to_csv("t.csv", index=False)
+    data = FeatureTableDataModule("t.csv", labels=LABELS)
+    assert data.inputs.shape == (50, 7) and data.inputs[:, 0].std() > 0.5
+
+
+def test_rows_that_were_copied_many_times_stay_together():
+    pd.concat([noisy_table(40)] * 12).to_csv("t.csv", index=False)
+    split = FeatureTableDataModule("t.csv", labels=LABELS).prepared.split
+    assert (split.reshape(12, 40) == split[:40]).all()
+
+
+def test_new_rows_of_a_known_group_take_its_side():
+    train(
+        noisy_table(200).assign(patient=[f"p{row % 50}" for row in range(200)]),
+        settings=MLP | {"data.group": "patient"},
+    )
+    before = read_spec("run")[1].own.split[:50]
+    later = noisy_table(100, seed=1).assign(patient=[f"p{row}" for row in range(100)])
+    later.to_csv("later.csv", index=False)
+    assert (FeatureTableDataModule("later.csv", init_from="run").prepared.split[:50] == before).all()
+    assert set(rows_tested("run", later)) == set(np.flatnonzero(before == TEST))
+
+
+@pytest.mark.parametrize("edit", ["rounded", "one column, then sorted"])
+def test_rows_are_known_after_edits_to_most_of_them(edit):
+    table = noisy_table(400)
+    train(table[:300], settings=MLP)
+    edited = table.round(2) if edit == "rounded" else table.assign(f3=table["f3"] + 0.5).sort_values("f0")
+    held_out = FeatureTableDataModule("run.csv", labels=LABELS).rows("test")
+    assert set(edited.index[rows_tested("run", edited)]) == set(held_out)
 
 
 def test_guesses_with_no_copy_to_compare_are_no_labels_either(filled):
@@ -124,18 +164,23 @@ def test_a_split_that_the_table_gives_keeps_its_test_rows_and_does_not_train_on_
     assert_true(reported)
 
 
-@pytest.mark.parametrize("edit", ["none", "deleted and shuffled", "pasted twice", "in tens"])
+@pytest.mark.parametrize(
+    "edit", ["none", "deleted and shuffled", "pasted twice", "in tens", "two batches", "in pairs", "times"]
+)
 def test_a_running_number_is_no_input_unless_it_is_named(edit):
     table = noisy_table(600).sort_values("kind").assign(No=range(1, 601))
     table = {
         "none": table,
+        "two batches": table.assign(No=[*range(300)] * 2),
+        "in pairs": table.assign(No=table["No"] // 2),
+        "times": table.assign(No=1.7e9 + table["No"] ** 2),
         "deleted and shuffled": table.sample(frac=0.7, random_state=0),
         "pasted twice": pd.concat([table, table]),
         "in tens": table.assign(No=table["No"] * 10 + 5000).drop(index=[3, 77]),
     }[edit]
     table.assign(price=np.random.default_rng(0).integers(10**6, size=600)[table.index]).to_csv("t.csv", index=False)
     roles = FeatureTableDataModule("t.csv", labels=LABELS).roles
-    assert "No" not in roles.inputs and "price" in roles.inputs and "counts the rows: 'No'" in roles.describe()
+    assert "No" not in roles.inputs and "price" in roles.inputs and "counts the rows" in roles.describe()
     assert "No" in FeatureTableDataModule("t.csv", labels=LABELS, features=["No", "f0"]).roles.inputs
 
 
@@ -250,6 +295,6 @@ def test_whatever_the_overlap_no_training_row_is_tested(old_rows):
 def test_a_run_whose_rows_can_no_longer_be_recognised_is_not_scored_on_them(mdc):
     table = noisy_table(300)
     train(table)
-    table.round(2).to_csv("run.csv", index=False)
+    table.round(2).sort_values("f0").to_csv("run.csv", index=False)
     mdc("classify", "run", "run.csv", "--out=o.csv")
     assert "none of the run's rows" in mdc("score", "o.csv", "run", status=2)

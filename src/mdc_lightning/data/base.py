@@ -116,7 +116,7 @@ class TableDataModule(LightningDataModule):
 
     def wishes(self, table: Table) -> Wishes:
         """What is said about the columns' roles."""
-        wishes = Wishes(labels=self.label_names, inputs=self.features, categorical=self.categorical, group=self.group)
+        wishes = Wishes((), self.label_names, self.features, self.categorical, self.group_column(table))
         if self.parent:
             return replace(wishes, parent_labels=self.parent[0].labels.names, parent_inputs=self.parent[0].inputs)
         return wishes
@@ -158,9 +158,10 @@ class TableDataModule(LightningDataModule):
     def open_table(self, model: Schema | None = None) -> Table:
         """The rows without a model's guesses, and with the markers of the user and of ``model`` or the parent."""
         known = model or (self.parent[0] if self.parent else None)
+        labels = self.label_names or (known.labels.names if known else [])
         markers = (known.markers if known else Markers()).plus(*self.missing)
         table = Table(self.read(model), self.source, self.root.absolute(), markers, self.decimal).without_empty_rows()
-        return replace(table, cells=without_guesses(table.cells, self.source))
+        return replace(table, cells=without_guesses(table.cells, labels, self.source))
 
     @cached_property
     def parent(self) -> tuple[Schema, Provenance] | None:
@@ -205,12 +206,10 @@ class TableDataModule(LightningDataModule):
             known |= dict(zip(self.parent[0].labels.names, self.parent[0].labels.classes, strict=True))
         return known
 
-    def group_codes(self, table: Table) -> np.ndarray:
-        """``(rows,)``: a number for each value of the group column, and -1 for none."""
-        if self.group is None:
-            return np.full(len(table), -1)
-        column = table.label_column(self.group)
-        return pd.factorize(column.mask(column == ""))[0]
+    def group_column(self, table: Table, model: Schema | None = None) -> str | None:
+        """The user's group column; or else that of ``model`` or the parent, if the table has it."""
+        known = model or (self.parent[0] if self.parent else None)
+        return self.group or (table.find(known.group) if known and known.group else None)
 
     @cached_property
     def prepared(self) -> PreparedTable:

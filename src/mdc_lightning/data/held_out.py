@@ -41,7 +41,7 @@ def without_leaks(given: np.ndarray, copies: np.ndarray, source: object) -> np.n
     leaking = np.zeros(len(given), dtype=bool)
     for held, learned_from in ((TEST, (TRAIN, VAL)), (VAL, (TRAIN,))):
         leaking |= np.isin(given, learned_from) & np.isin(copies, copies[given == held])
-    leaking &= is_small(copies)
+    leaking &= is_small(copies, 0.1)  # What fills much of the table, as a placeholder does, fresh rows have too.
     if leaking.any():
         note(f"{source}: not training on {leaking.sum():,} rows, which are copies of rows that its split holds out.")
     return np.where(leaking, UNUSED, given)
@@ -70,6 +70,10 @@ def scored_rows(split: str, given: np.ndarray, recall: Recall, source: object) -
     is_own_table = held.any() and new.sum() < (1 - _LEAST_KNOWN) * usable.sum()
     rows = held if is_own_table else held | new
     if new.any() or in_doubt:
-        which = f"that the model held out as {split} rows" if is_own_table else "that the model has not learned from"
+        which = (
+            f"that the model held out as {split} rows"
+            if is_own_table
+            else "that the model does not know as training rows"
+        )
         note(f"{source} is not the model's training table, so this scores the {rows.sum():,} rows {which}.")
     return np.flatnonzero(rows)

@@ -1,5 +1,6 @@
 """The two ways from a DataModule's table to a prepared one: fit a schema to it, or encode it by a model's."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,13 +12,14 @@ from mdc_lightning.data.label_cells import class_codes, label_cells, merge_class
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.data.splits import Splitter
 from mdc_lightning.errors import InputError, check, listed, note
-from mdc_lightning.inputs.copies import link_rows, pairs_of
+from mdc_lightning.inputs.copies import Pairs, link_rows, pairs_of
+from mdc_lightning.inputs.fingerprints import Fingerprints
 from mdc_lightning.inputs.rows import InputRows
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.provenance import Generation, identify_rows
 from mdc_lightning.schema import Provenance, Recall, Schema
 from mdc_lightning.tables.sides import OPEN, TEST, TRAIN, UNUSED, VAL
-from mdc_lightning.tables.spellings import lookalikes
+from mdc_lightning.tables.spellings import lookalikes, spelling_key
 
 if TYPE_CHECKING:
     from mdc_lightning.data.base import TableDataModule
@@ -29,14 +31,17 @@ _FEW_ROWS = 10
 def for_training(data: "TableDataModule") -> PreparedTable:
     """Split the table, and fit a schema on its training rows. A parent model's inputs are kept as they are."""
     cells, rows = data.cells, data.read_inputs(data.roles.table, data.create_inputs())
-    given = _given_split(data, rows)
+    given, group = _given_split(data, rows), data.group_column(rows.table)
+    groups = _digests(rows.table.label_column(group)) if group else None
     ancestors, recall = Provenance(), Recall.nothing(len(cells))
     if data.parent:
         parent, ancestors = data.parent
         # The parent knows its rows as it got them, which may be at another size.
         its_rows = rows if rows.inputs == parent.inputs else data.read_inputs(rows.table, parent.inputs)
-        recall = ancestors.recall(its_rows.fingerprints, partial(_draw_ignoring_copies, data, rows, cells, given))
-    split = _draw(data, rows, cells, given, recall)
+        recall = ancestors.recall(
+            _fingerprints(its_rows, cells, groups), partial(_draw_ignoring_copies, data, cells, given, groups)
+        )
+    split = _draw(data, rows, cells, given, groups, recall)
     train = np.flatnonzero(split == TRAIN)
     mend = f"Give {data.group!r} more values, or" if data.group else "To have some,"
     check(len(train), f"{data.source} has no training rows. {mend} write 'train' in a split column.")
@@ -48,8 +53,8 @@ def for_training(data: "TableDataModule") -> PreparedTable:
     elif not data.forget_classes:
         _refuse_fading(data.parent[0].labels, labels, data.source)
     for name, classes in zip(labels.names, labels.classes, strict=True):
-        for group in [] if data.exact_labels else lookalikes(classes)[:3]:
-            note(f"{data.source}: {listed(group)} in {name!r} count as different. Spell them alike if not.")
+        for alike in [] if data.exact_labels else lookalikes(classes)[:3]:
+            note(f"{data.source}: {listed(alike)} in {name!r} count as different. Spell them alike if not.")
     schema = Schema(
         inputs=rows.inputs,
         labels=labels,
@@ -58,8 +63,9 @@ def for_training(data: "TableDataModule") -> PreparedTable:
         markers=rows.table.markers,
         decimal=rows.table.decimal or ".",
         exact_labels=data.exact_labels,
+        group=group,
     )
-    provenance = Provenance((Generation.of(rows.fingerprints, split), *ancestors.generations))
+    provenance = Provenance((Generation.of(_fingerprints(rows, cells, groups), split), *ancestors.generations))
     prepared = _prepared(data, schema, provenance, rows, cells, given, Recall.of(split))
     if isinstance(data.val_share, float):  # What one inner fold lacks is of no concern.
         prepared.note_unseen_classes(np.flatnonzero(split != UNUSED))
@@ -79,11 +85,15 @@ def for_model(data: "TableDataModule", schema: Schema, provenance: Provenance, f
     columns = {name: column for name in schema.labels.names if (column := table.find(name))}
     cells = label_cells(table, columns, schema.known_classes(), data.exact_labels or schema.exact_labels)
     cells, rows = merge_classes(cells, schema.merged), data.read_inputs(table, schema.inputs)
-    given = _given_split(data, rows)
-    redraw = partial(_draw_ignoring_copies, data, rows, cells, given)
+    given, group = _given_split(data, rows), data.group_column(table, schema)
+    groups = _digests(table.label_column(group)) if group else None
+    fingerprints, redraw = (
+        _fingerprints(rows, cells, groups),
+        partial(_draw_ignoring_copies, data, cells, given, groups),
+    )
     if not fitting:
-        return _prepared(data, schema, provenance, rows, cells, given, provenance.recall(rows.fingerprints, redraw))
-    split = _draw(data, rows, cells, given, provenance.ancestors.recall(rows.fingerprints, redraw))
+        return _prepared(data, schema, provenance, rows, cells, given, provenance.recall(fingerprints, redraw))
+    split = _draw(data, rows, cells, given, groups, provenance.ancestors.recall(fingerprints, redraw))
     check(
         identify_rows(rows.fingerprints.digests[split == TRAIN]) == provenance.own.train_id,
         f"The model was built for other training rows than those of {data.source}. "
@@ -107,6 +117,22 @@ def _prepared(
     return PreparedTable(data.source, schema, provenance, rows.encoded, cells, digests, given, recall, keys, picture)
 
 
+def _digests(column: pd.Series) -> np.ndarray:
+    """``(rows,)`` uint64, in which an empty cell is 0. The spelling makes no difference."""
+    codes, distinct = pd.factorize(column)
+    digests = pd.util.hash_array(np.array([spelling_key(cell) for cell in distinct], dtype=object))
+    return np.where(distinct == "", np.uint64(0), digests)[codes]
+
+
+def _fingerprints(rows: InputRows, cells: pd.DataFrame, groups: np.ndarray | None) -> Fingerprints:
+    first = _digests(cells.iloc[:, 0]) if cells.shape[1] else np.zeros(len(cells), dtype=np.uint64)
+    return replace(rows.fingerprints, labels=np.where(first > 0, first % 255 + 1, 0), groups=groups)
+
+
+def _group_links(groups: np.ndarray | None) -> list[Pairs]:
+    return [] if groups is None else [pairs_of(np.where(groups > 0, pd.factorize(groups)[0], -1))]
+
+
 def _given_split(data: "TableDataModule", rows: InputRows) -> np.ndarray:
     """The table's own split, in which the rows that cannot be read are unused."""
     table, errors = rows.table, rows.errors
@@ -125,7 +151,12 @@ def _given_split(data: "TableDataModule", rows: InputRows) -> np.ndarray:
 
 
 def _draw(
-    data: "TableDataModule", rows: InputRows, cells: pd.DataFrame, given: np.ndarray, parent: Recall
+    data: "TableDataModule",
+    rows: InputRows,
+    cells: pd.DataFrame,
+    given: np.ndarray,
+    groups: np.ndarray | None,
+    parent: Recall,
 ) -> np.ndarray:
     """Complete the table's split, so that no held-out row is known from a copy or from a parent model."""
     codes = class_codes(cells)
@@ -136,18 +167,18 @@ def _draw(
     if not data.has_published_split:
         given = without_leaks(given, copies, data.source)
         inherited[given == UNUSED] = OPEN
-    groups = link_rows(len(codes), [pairs_of(copies), pairs_of(data.group_codes(rows.table))])
-    split = Splitter(codes, groups, data.seed).split(given, data.val_share, data.test_share, inherited)
-    if shared := np.isin(groups[split == TEST], groups[split == TRAIN]).sum():
+    linked = link_rows(len(codes), [pairs_of(copies), *_group_links(groups)])
+    split = Splitter(codes, linked, data.seed).split(given, data.val_share, data.test_share, inherited)
+    if shared := np.isin(linked[split == TEST], linked[split == TRAIN]).sum():
         note(f"{data.source}: its own split gives {shared} test rows an input or group that training has too.")
     return split
 
 
 def _draw_ignoring_copies(
-    data: "TableDataModule", rows: InputRows, cells: pd.DataFrame, given: np.ndarray
+    data: "TableDataModule", cells: pd.DataFrame, given: np.ndarray, groups: np.ndarray | None
 ) -> np.ndarray:
-    groups = link_rows(len(cells), [pairs_of(data.group_codes(rows.table))])
-    return Splitter(class_codes(cells), groups, data.seed).split(given, data.val_share, data.test_share)
+    linked = link_rows(len(cells), _group_links(groups))
+    return Splitter(class_codes(cells), linked, data.seed).split(given, data.val_share, data.test_share)
 
 
 def _refuse_fading(parent: LabelSpace, labels: LabelSpace, source: object) -> None:

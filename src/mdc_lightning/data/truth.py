@@ -50,10 +50,8 @@ class Truth:
     @property
     def free_columns(self) -> list[str]:
         """The columns that could be dimensions."""
-        taken = [
-            *reserved_columns(self.table, self.data.group),
-            *map(self.table.find, self.data.wishes(self.table).photo),
-        ]
+        wishes = self.data.wishes(self.table)
+        taken = [*reserved_columns(self.table, wishes), *map(self.table.find, wishes.photo)]
         return [name for name in self.table.cells if name not in taken and name.lower() != "row"]
 
     def rows(self, split: str | None) -> tuple[str, np.ndarray]:

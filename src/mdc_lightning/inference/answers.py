@@ -9,7 +9,7 @@ import pandas as pd
 from mdc_lightning.errors import check, listed
 from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.labels import LabelSpace
-from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, untouched
+from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, companion_columns, filled_columns, untouched
 from mdc_lightning.tables.spellings import in_style_of
 from mdc_lightning.tables.table import Table
 
@@ -60,6 +60,8 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
     Only those cells get a confidence, and a copy by which a later correction is seen.
     """
     cells, answers = table.cells.reset_index(drop=True), answers.copy()
+    ours = companion_columns(list(cells), filled_columns(cells, table.source))
+    cells = cells.drop(columns=["error"] if "error" in ours else [])
     for name, classes in zip(labels.names, labels.classes, strict=True):
         column = table.find(name) or name
         written = table.label_column(column).set_axis(cells.index) if column in cells else pd.Series("", cells.index)
@@ -74,12 +76,13 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
         evidence = {CONFIDENCE: answers.pop(name + CONFIDENCE), REVIEW: answers.get(name + REVIEW), GUESS: answer}
         for suffix, new in evidence.items():
             key = column + suffix
-            if key in cells:  # What an earlier model said of a cell goes once that cell has been settled or replaced.
-                earlier = cells[key].mask(was_guessed | is_open, "")
+            if key in cells:  # What an earlier model said of a cell goes only when its answer is replaced.
+                earlier = cells[key].mask(is_open, "")
                 cells[key] = earlier if new is None else new.astype("str").where(is_open, earlier)
             elif new is not None:
                 cells[key] = new.where(is_open)
         answers = answers.drop(columns=name + REVIEW, errors="ignore")
+    cells = cells.drop(columns=answers.columns.intersection(ours))
     taken = answers.columns.intersection(cells.columns)
     check(taken.empty, f"The table already has {listed(taken)}, which fill would overwrite. Rename or delete them.")
     return pd.concat([cells, answers], axis=1)

@@ -197,7 +197,12 @@ def _with_errors(answers: pd.DataFrame, rows: InputRows) -> pd.DataFrame:
     filled = has_values(rows.table.cells)
     errors = {row: reason for row, reason in rows.errors.items() if filled[row]}
     if errors:
-        check("error" not in answers, f"A photo cannot be read: {next(iter(errors.values()))}.")
+        row, reason = next(iter(errors.items()))
+        check(
+            "error" not in answers,
+            f"{rows.table.source}, row {rows.table.cells.index[row]}: the photo cannot be read ({reason}), and the "
+            "table has a column 'error' of its own. Rename it.",
+        )
         answers["error"] = pd.Series(errors, dtype="str")
     answers.attrs["failures"] = len(errors)
     return answers

@@ -9,6 +9,7 @@ import pandas as pd
 # Rows that agree are copies if chance would bring about fewer such agreements than this, per row.
 _CHANCE = 0.05
 _SAME_LABELS = 0.8
+_FEW_CASES = 30
 
 Pairs = tuple[np.ndarray, np.ndarray]
 
@@ -36,9 +37,9 @@ def combine(hashes: Iterable[np.ndarray]) -> np.ndarray:
     return first
 
 
-def is_small(groups: np.ndarray) -> np.ndarray:
-    """``(rows,)``: whether a row's group is small enough to be one item and its copies, rather than a common case."""
-    return np.bincount(groups)[groups] <= max(10, len(groups) / 50)
+def is_small(groups: np.ndarray, share: float) -> np.ndarray:
+    """``(rows,)``: whether a row's group has at most ten rows, or at most a share of them all."""
+    return np.bincount(groups)[groups] <= max(10, share * len(groups))
 
 
 def compare_rows(identities: Sequence[Identity]) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +54,9 @@ def compare_rows(identities: Sequence[Identity]) -> tuple[np.ndarray, np.ndarray
         expected_matches *= frequency**3 if own.rarely_repeats else frequency
         if expected_matches.max() < _CHANCE:
             break
-    return numbers, (expected_matches < _CHANCE)[numbers] & is_small(numbers)
+    # A handful of cases that each fill much of the table are its categories, however many columns spell them out.
+    is_an_item = is_small(numbers, 0.02) | (len(distinct) > _FEW_CASES)
+    return numbers, (expected_matches < _CHANCE)[numbers] & is_an_item
 
 
 def find_copies(identities: Sequence[Identity], labels: np.ndarray) -> Pairs:

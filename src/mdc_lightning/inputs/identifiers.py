@@ -8,6 +8,8 @@ import pandas as pd
 _ID_WORDS = "id|sku|ean|upc|gtin|isbn|barcode|uuid|guid|serial|timestamp"
 _ID_NAME = re.compile(rf"(?i:^(index|row|unnamed: 0)$|(^|[_ -])({_ID_WORDS})$)|[a-z]I[dD]$")
 _FEWEST_ROWS = 10
+_LONGEST_CYCLE = 60  # Hours, days and minutes go round within this, and are measurements.
+_UNIX_TIMES = (1e9, 1e12)  # In seconds and in milliseconds.
 # Were the numbers measurements, fewer than one table in a thousand would lack this many ties.
 _TELLING_TIES = 7
 
@@ -29,9 +31,15 @@ def counts_rows(values: np.ndarray) -> bool:
     values = values[np.isfinite(values)]
     if len(values) < _FEWEST_ROWS:
         return False
+    # In the file's order, a count moves by one step. It may stand still on a few rows, or start again.
     steps = np.diff(values)
-    if steps[0] and np.allclose(steps, steps[0], rtol=1e-6, atol=0):
-        return True
+    moves = steps[steps != 0]
+    if len(moves) >= max(_FEWEST_ROWS - 1, len(values) / 4):
+        step = np.median(moves)
+        regular = (moves == step).mean() >= 0.8 and len(np.unique(values)) >= min(_LONGEST_CYCLE, len(values))
+        rising_times = (steps >= 0).all() and any(low <= values[0] < 4 * low for low in _UNIX_TIMES)
+        if (regular and step == round(step)) or rising_times:
+            return True
     if (values != values.round()).any() or np.abs(values).max() > 2**53:
         return False
     gaps = np.diff(np.unique(values)).astype(np.int64)

@@ -79,13 +79,14 @@ class Roles:
         )
 
 
-def reserved_columns(table: Table, group: str | None = None) -> dict[str, str]:
+def reserved_columns(table: Table, wishes: Wishes) -> dict[str, str]:
     """By column, the roles of those that can be neither labels nor inputs."""
-    roles = dict.fromkeys(companion_columns(list(table.cells), answered_columns(table.cells)), "a model's output")
+    answered = answered_columns(table.cells, wishes.labels or wishes.parent_labels, table.source)
+    roles = dict.fromkeys(companion_columns(list(table.cells), answered), "a model's output")
     if split := table.find("split"):
         roles[split] = "split"
-    if group:
-        roles[table.need(group)] = "group"
+    if wishes.group:
+        roles[table.need(wishes.group)] = "group"
     return roles
 
 
@@ -99,7 +100,7 @@ class _Casting:
 
     def __init__(self, table: Table, wishes: Wishes) -> None:
         self.table, self.wishes = table, wishes
-        self.taken = reserved_columns(table, wishes.group)
+        self.taken = reserved_columns(table, wishes)
 
     @property
     def free(self) -> list[str]:
@@ -217,7 +218,11 @@ class _Casting:
         if not named and is_named_identifier(column):
             return "an identifier"
         if kind is NumberInput:
-            return "counts the rows" if not named and self._counts_rows(column) else kind
+            return (
+                "counts the rows (to keep it, name the inputs with --inputs)"
+                if not named and self._counts_rows(column)
+                else kind
+            )
         if _mostly(column, _DATE):
             return "dates (derive columns such as the month)"
         if _mostly(column, _QUANTITY):

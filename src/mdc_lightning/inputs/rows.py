@@ -10,25 +10,12 @@ import pandas as pd
 
 from mdc_lightning.inputs.base import FEATURES, Feature, Input, expand_features
 from mdc_lightning.inputs.copies import Identity, combine, compare_rows, find_copies, link_rows, pairs_of
+from mdc_lightning.inputs.fingerprints import Fingerprints
 from mdc_lightning.inputs.sketches import near_copies
 from mdc_lightning.tables.table import Table
 
 _CHUNK_VALUES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Fingerprints:
-    """What recognises some rows in another table.
-
-    Attributes:
-        digests: ``(rows,)`` uint64, of the inputs as the model gets them.
-        distinctive: ``(rows,)``: whether a row with the same digest is a copy, rather than a match by chance.
-        sketches: ``(rows, width)``, by which a photo is recognised after it was saved again.
-    """
-
-    digests: np.ndarray
-    distinctive: np.ndarray
-    sketches: np.ndarray | None = None
+_FEWEST_TO_HALVE = 4
 
 
 @dataclass(frozen=True)
@@ -51,8 +38,9 @@ class InputRows:
         return cls(table, inputs, {name: own.read(table) for name, own in inputs.items()})
 
     def fitted(self, train: np.ndarray, target: np.ndarray) -> Self:
-        """The same rows, with the inputs fitted on the rows ``train``, whose labels are ``target``."""
-        return replace(self, inputs={n: own.fit(self.values[n], train, target) for n, own in self.inputs.items()})
+        """Fit the inputs on the rows ``train``, whose labels are ``target``. One that keeps nothing is left out."""
+        fitted = {name: own.fit(self.values[name], train, target) for name, own in self.inputs.items()}
+        return replace(self, inputs={name: own for name, own in fitted.items() if all(own.shape)})
 
     @cached_property
     def errors(self) -> dict[int, str]:
@@ -104,14 +92,17 @@ class InputRows:
     @cached_property
     def fingerprints(self) -> Fingerprints:
         """The rule behind the digests is part of the checkpoint format, so it must not change."""
-        # A few words of a text, or nothing at all, may reach the network. Its row is known by the whole.
+        # Only a few words of a text may reach the network, but its row is known by the whole.
         whole = [n for n, own in self.inputs.items() if own.rarely_repeats or not isinstance(own, Feature)]
         parts = [self._identities[name].hashes for name in whole]
         if FEATURES in self.encoded:
             features = pd.DataFrame(self.encoded[FEATURES], copy=False)
             parts.append(pd.util.hash_pandas_object(features, index=False).to_numpy())
         _, distinctive = compare_rows(list(self._identities.values()))
-        return Fingerprints(combine(parts), distinctive, self._sketches)
+        hashes, halves = [own.hashes for own in self._identities.values()], None
+        if len(hashes) >= _FEWEST_TO_HALVE:
+            halves = np.column_stack([combine(hashes[::2]), combine(hashes[1::2])]).astype(np.uint32)
+        return Fingerprints(combine(parts), distinctive, self._sketches, halves)
 
     def copies(self, labels: np.ndarray) -> np.ndarray:
         """``(rows,)`` group numbers, which a row shares with its copies. ``labels`` are its class codes."""

@@ -74,7 +74,7 @@ class TextInput(Feature):
             best = np.argsort(-surprise, kind="stable")[:MAX_WORDS]
             vocabulary = sorted(counter.get_feature_names_out()[best[surprise[best] > 0]])
         if not vocabulary:
-            note(f"No word in {self.name!r} tells the classes apart, so the model makes no use of it.")
+            note(f"No word in {self.name!r} tells the classes apart, so it is no input after all.")
         return replace(self, vocabulary=vocabulary)
 
     def encode(self, values: pd.Series, table: Table) -> np.ndarray:

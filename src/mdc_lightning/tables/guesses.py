@@ -9,22 +9,40 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from mdc_lightning.errors import listed, note
+from mdc_lightning.errors import check, listed, note
 from mdc_lightning.tables.spellings import spelling_key
 
 CONFIDENCE, GUESS, REVIEW = "_confidence", "_model_guess", "_review"
 _PROBABILITY = r"([01]?[.,]\d*|[01]|\d([.,]\d*)?[eE]-\d+|[\d.,]+ ?%)?"
 _COMPANION = rf"(_\d+)?{CONFIDENCE}|{GUESS}|{REVIEW}|_embedding|_\d+|=.*"
+_FEWEST_RENAMED = 3
 
 
-def answered_columns(cells: pd.DataFrame) -> list[str]:
-    """The columns in which a model has answered some cells."""
-    names = {name.removesuffix(suffix) for name in cells for suffix in (CONFIDENCE, GUESS) if name.endswith(suffix)}
-    return [name for name in cells if name in names and (name + GUESS in cells or _holds_confidences(cells, name))]
+def filled_columns(cells: pd.DataFrame, source: object) -> list[str]:
+    """The columns that ``--fill`` has written in."""
+    names = [name.removesuffix(GUESS) for name in cells if name.endswith(GUESS)]
+    orphans = [name + GUESS for name in names if name not in cells]
+    check(
+        not orphans,
+        f"{source} has {listed(orphans)}, but not the column that it marks a model's guesses in. If you renamed that "
+        f"column, rename its {CONFIDENCE} and {GUESS} alike; if you deleted it, delete those too.",
+    )
+    return names
 
 
-def _holds_confidences(cells: pd.DataFrame, name: str) -> bool:
-    return bool(cells[name + CONFIDENCE].str.fullmatch(_PROBABILITY).all())
+def answered_columns(cells: pd.DataFrame, labels: Collection[str], source: object) -> list[str]:
+    """The columns in which a model has answered some cells.
+
+    Args:
+        cells: The table.
+        labels: The label columns, if they are known. Only beside a label is a lone confidence taken for a model's.
+        source: For messages.
+    """
+    folded = {name.casefold() for name in labels}
+    rated = [name.removesuffix(CONFIDENCE) for name in cells if name.endswith(CONFIDENCE)]
+    rated = [name for name in rated if name in cells and (not labels or name.casefold() in folded)]
+    rated = [name for name in rated if cells[name + CONFIDENCE].str.fullmatch(_PROBABILITY).all()]
+    return list(dict.fromkeys([*filled_columns(cells, source), *rated]))
 
 
 def companion_columns(columns: Collection[str], answered: Collection[str]) -> list[str]:
@@ -32,22 +50,36 @@ def companion_columns(columns: Collection[str], answered: Collection[str]) -> li
     if not answered:
         return []
     pattern = re.compile(rf"(?:{'|'.join(map(re.escape, answered))})(?:{_COMPANION})", re.DOTALL)
-    found = [name for name in columns if pattern.fullmatch(name)]
+    found = [name for name in columns if pattern.fullmatch(name) and name + GUESS not in columns]
     # A runner-up such as `colour_2` has a confidence too. Without one, it is the user's own column.
     found = [name for name in found if not re.search(r"_\d+$", name) or "=" in name or name + CONFIDENCE in columns]
-    found = [name for name in found if name + GUESS not in columns]
     if "modalities" in columns and "cost" in columns:
         found += ["modalities", "cost"]
-    return found
+    return found + (["error"] if "error" in columns and any(name + GUESS in columns for name in answered) else [])
 
 
-def untouched(cells: pd.DataFrame, name: str) -> pd.Series:
-    """Which cells of a column still hold a model's guess. With no copy to compare, a correction cannot be seen."""
-    copy = cells.get(name + GUESS, pd.Series("", cells.index))
-    unchanged = (copy != "") & (_keys(copy) == _keys(cells[name]))
+def untouched(cells: pd.DataFrame, name: str, renamed_too: bool = False) -> pd.Series:
+    """Which cells of a column still hold a model's guess. With no copy to compare, a correction cannot be seen.
+
+    Args:
+        cells: The table.
+        name: The column.
+        renamed_too: Also those whose class has since been renamed throughout the column, which corrects nothing.
+    """
+    labels, copies = _keys(cells[name]), _keys(_copies(cells, name))
+    unchanged = (copies != "") & (labels == copies)
+    if renamed_too:
+        gone = (copies != "") & ~copies.isin(labels)
+        pairs = labels[gone].groupby([copies[gone], labels[gone]]).transform("size")
+        of_guess = labels[gone].groupby(copies[gone]).transform("size")
+        unchanged[gone] = (pairs >= _FEWEST_RENAMED) & (pairs > of_guess / 2)
     if name + CONFIDENCE not in cells:
         return unchanged
-    return (cells[name + CONFIDENCE] != "") & (unchanged | (copy == ""))
+    return (cells[name + CONFIDENCE] != "") & (unchanged | (copies == ""))
+
+
+def _copies(cells: pd.DataFrame, name: str) -> pd.Series:
+    return cells.get(name + GUESS, pd.Series("", cells.index))
 
 
 def _keys(column: pd.Series) -> pd.Series:
@@ -55,20 +87,20 @@ def _keys(column: pd.Series) -> pd.Series:
     return column.map({cell: spelling_key(cell) for cell in column.unique()})
 
 
-def without_guesses(cells: pd.DataFrame, source: object) -> pd.DataFrame:
-    """Empty every cell that holds a model's untouched guess."""
-    answered = answered_columns(cells)
+def without_guesses(cells: pd.DataFrame, labels: Collection[str], source: object) -> pd.DataFrame:
+    """Empty every cell that holds a model's untouched guess. The arguments are those of :func:`answered_columns`."""
+    answered = answered_columns(cells, labels, source)
     companions = companion_columns(list(cells), answered)
-    guessed = {name: untouched(cells, name) & (cells[name] != "") for name in answered if name not in companions}
-    guessed = {name: rows for name, rows in guessed.items() if rows.any()}
-    if guessed:
-        count = sum(rows.sum() for rows in guessed.values())
+    guessed = {name: untouched(cells, name, renamed_too=True) for name in answered if name not in companions}
+    guessed = {name: rows & (cells[name] != "") for name, rows in guessed.items()}
+    if names := [name for name, rows in guessed.items() if rows.any()]:
         note(
-            f"{source}: {count:,} cells of {listed(guessed)} are a model's guesses, and count as empty. "
-            f"To confirm one, empty its {CONFIDENCE} cell."
+            f"{source}: {sum(rows.sum() for rows in guessed.values()):,} cells of {listed(names)} are a model's "
+            f"guesses, and count as empty. To confirm one, empty its {CONFIDENCE} cell."
         )
-    if uncopied := [name for name in guessed if name + GUESS not in cells]:
+    if uncopied := [name for name, rows in guessed.items() if (rows & (_copies(cells, name) == "")).any()]:
         note(
-            f"{source}: corrections in {listed(uncopied)} cannot be seen, as there is no {GUESS} column. Confirm them."
+            f"{source}: with no {GUESS} to compare, a correction in {listed(uncopied)} cannot be seen, so confirm it. "
+            f"If the {CONFIDENCE} column is your own, rename it."
         )
     return cells.assign(**{name: cells[name].mask(rows, "") for name, rows in guessed.items()})

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from unicodedata import normalize
+from unicodedata import category, normalize
 
 import pandas as pd
 
@@ -45,6 +45,8 @@ def may_be_meant(spellings: Collection[str]) -> bool:
     """Whether spellings with one :func:`spelling_key` could be different classes on purpose."""
     forms = {normalize("NFKC", spelling) for spelling in spellings}
     letters = [letter for letter in min(forms) if letter.isalpha()]
+    if not letters and len({any(category(c) == "No" for c in spelling) for spelling in spellings}) > 1:
+        return True  # Powers such as 10², which is not 102.
     if not letters:  # Codes such as 01 and 1, or versions such as 1.1 and 1.10.
         return len({_ZERO_DECIMALS.sub("", form) for form in forms}) > 1
     cases = {"".join(form.split()) for form in forms}
