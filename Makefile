@@ -4,7 +4,7 @@ BIN := .venv/bin
 FOOTWEAR ?= data/footwear/labels.csv
 TABLES ?= data/tables
 
-.PHONY: install demo test test-quick test-gpu lint notebooks bench results study
+.PHONY: install demo test test-quick test-download test-gpu lint notebooks bench results study
 
 install: .venv/.installed
 
@@ -20,7 +20,10 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --quiet
 
 test-quick: install
-	$(BIN)/pytest --numprocesses 2 --quiet -m 'not slow and not gpu'
+	$(BIN)/pytest --numprocesses 2 --quiet -m 'not slow and not gpu and not download'
+
+test-download: install
+	MDC_TEST_DOWNLOADS=1 $(BIN)/pytest --quiet -m download
 
 test-gpu: install
 	$(BIN)/pytest -m gpu

@@ -1,4 +1,10 @@
 import os
+import tempfile
+
+# Before huggingface_hub is imported: no test sees the network or this computer's weights, unless it is run for that.
+if not os.environ.get("MDC_TEST_DOWNLOADS"):
+    _NO_WEIGHTS = tempfile.TemporaryDirectory()
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=_NO_WEIGHTS.name, HF_HUB_CACHE=_NO_WEIGHTS.name)
 
 import pytest
 import torch

@@ -57,6 +57,7 @@ class Generation:
         train_id: Identifies the training rows.
         train_rows: How many there were.
         complete: False for a checkpoint of format 1, whose ``rows`` are only the held-out ones.
+        learned_val: Whether the final model was fitted on the validation rows too.
     """
 
     rows: Fingerprints
@@ -64,6 +65,7 @@ class Generation:
     train_id: str
     train_rows: int
     complete: bool = True
+    learned_val: bool = False
 
     @classmethod
     def of(cls, rows: Fingerprints, split: np.ndarray) -> Self:
@@ -131,6 +133,7 @@ class Generation:
             "train_id": self.train_id,
             "train_rows": self.train_rows,
             "complete": self.complete,
+            "learned_val": self.learned_val,
             "rows": self.rows.to_dict(),
             "split": pack(self.split, "u1"),
         }
@@ -138,8 +141,11 @@ class Generation:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The reverse of :meth:`to_dict`."""
-        rows = Fingerprints.from_dict(stored["rows"])
-        return cls(rows, unpack(stored["split"], "u1"), stored["train_id"], stored["train_rows"], stored["complete"])
+        arrays: dict[str, Any] = {
+            "rows": Fingerprints.from_dict(stored["rows"]),
+            "split": unpack(stored["split"], "u1"),
+        }
+        return cls(**stored | arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -58,23 +57,6 @@ def test_fine_tuning_on_features_keeps_the_models_scaling(features, mdc):
     mdc(*words)
     old, new = (mdc_lightning.load(name).schema.inputs for name in ("old", "new"))
     assert old == new and metrics("new")["test"]["h_acc"] > 0.9
-
-
-@pytest.mark.slow
-def test_the_best_recipe_ends_in_one_model(photos, mdc):
-    offline = ["--stages.pretrained.model.pretrained=false", "--stages.pretrained.model.backbone=test_resnet"]
-    mdc(
-        "run",
-        photos,
-        "--out=run",
-        "--recipe=best",
-        "--trainer.max_epochs=8",
-        "--data.batch_size=16",
-        *offline,
-    )
-    for stage in ("pretrained", "small", "merged"):
-        shutil.rmtree(f"run/{stage}")
-    assert mdc_lightning.load("run").module.backbone == "test_resnet+small" and metrics("run")["test"]["h_acc"] > 0.9
 
 
 @pytest.mark.slow

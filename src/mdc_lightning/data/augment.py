@@ -1,5 +1,7 @@
 """Augmentation of a whole uint8 batch ``(rows, height, width, 3)``, on whatever device it lies."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -14,7 +16,16 @@ def random_shift(photos: Tensor, pixels: int) -> Tensor:
     return windows[torch.arange(rows, device=photos.device), down, across].reshape(photos.shape)
 
 
-def random_flip(photos: Tensor) -> Tensor:
-    """Mirror about half the photos."""
-    flipped = torch.rand(len(photos), 1, 1, 1, device=photos.device) < 0.5
-    return torch.where(flipped, photos.flip(2), photos)
+SYMMETRIES: dict[str, Callable[[Tensor], Tensor]] = {
+    "mirror": lambda photos: photos.flip(2),
+    "upside down": lambda photos: photos.flip(1),
+    "quarter turn": lambda photos: photos.rot90(1, (1, 2)).contiguous(),
+}
+
+
+def random_symmetries(photos: Tensor, names: Sequence[str]) -> Tensor:
+    """Apply each of some ``SYMMETRIES`` to about half the photos."""
+    for name in names:
+        chosen = torch.rand(len(photos), 1, 1, 1, device=photos.device) < 0.5
+        photos = torch.where(chosen, SYMMETRIES[name](photos), photos)
+    return photos

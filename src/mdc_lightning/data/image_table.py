@@ -1,12 +1,13 @@
 """Any table of photos and labels, or a folder tree whose folders name the classes."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mdc_lightning.data.augment import random_flip, random_shift
+from mdc_lightning.data.augment import random_shift, random_symmetries
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
 from mdc_lightning.errors import check
@@ -21,6 +22,7 @@ from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.table import Table
 
 _SIZES = range(8, 1025)
+_SIZE_STEP = 56  # Few sizes, so that a growing table seldom changes its own.
 
 
 class ImageDataModule(TableDataModule):
@@ -33,6 +35,9 @@ class ImageDataModule(TableDataModule):
         flip: In training, mirror half the photos. Off by default, since it turns a b into a d.
         skip_unreadable: Leave out the rows whose photo cannot be read, and count them, rather than stop.
         max_cache_gb: A set that is larger when decoded, or too large for the disk, is read from its files.
+        max_megapixels: Where ``image_size`` is None, a large set's photos shrink until together they have no more than
+            this, which bounds the work. They stay at least 112 pixels.
+        min_image_size: Where ``image_size`` is None, smaller photos are enlarged to this.
 
     Attributes:
         pattern: What makes a row's path from its cells, where the user has said so.
@@ -48,6 +53,8 @@ class ImageDataModule(TableDataModule):
         flip: bool = False,
         skip_unreadable: bool = False,
         max_cache_gb: float = 50.0,
+        max_megapixels: float | None = None,
+        min_image_size: int = 32,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -56,6 +63,7 @@ class ImageDataModule(TableDataModule):
         check(shift >= 0, f"shift is {shift}; it cannot be negative.")
         self.image_size, self.max_image_size, self.shift, self.flip = image_size, max_image_size, shift, flip
         self.skip_unreadable, self.max_cache_gb = skip_unreadable, max_cache_gb
+        self.max_megapixels, self.min_image_size = max_megapixels, min_image_size
 
     @property
     def augments(self) -> bool:
@@ -78,7 +86,11 @@ class ImageDataModule(TableDataModule):
 
     def create_photo(self, table: Table) -> PhotoInput:
         """The photo input of a model with no parent."""
-        return PhotoInput.for_table(table, self.image_size, self.max_image_size)
+        largest = self.max_image_size
+        if self.max_megapixels:
+            affordable = math.sqrt(1e6 * self.max_megapixels / len(table))
+            largest = min(largest, _SIZE_STEP * max(2, int(affordable / _SIZE_STEP)))
+        return PhotoInput.for_table(table, self.image_size, self.min_image_size, largest)
 
     def create_inputs(self) -> dict[str, Input]:
         table, parent = self.roles.table, self._parent_photo
@@ -92,7 +104,7 @@ class ImageDataModule(TableDataModule):
             return batch
         photos = batch.inputs[photo.NAME]
         photos = random_shift(photos, self.shift) if self.shift else photos
-        photos = random_flip(photos) if self.flip else photos
+        photos = random_symmetries(photos, ["mirror"] if self.flip else [])
         return batch._replace(inputs=batch.inputs | {photo.NAME: photos})
 
 

@@ -41,7 +41,7 @@ def for_training(data: "TableDataModule") -> PreparedTable:
         recall = ancestors.recall(
             _fingerprints(its_rows, cells, groups), partial(_draw_ignoring_copies, data, cells, given, groups)
         )
-    split = _draw(data, rows, cells, given, groups, recall)
+    split, linked = _draw(data, rows, cells, given, groups, recall)
     train = np.flatnonzero(split == TRAIN)
     mend = f"Give {data.group!r} more values, or" if data.group else "To have some,"
     check(len(train), f"{data.source} has no training rows. {mend} write 'train' in a split column.")
@@ -66,7 +66,7 @@ def for_training(data: "TableDataModule") -> PreparedTable:
         group=group,
     )
     provenance = Provenance((Generation.of(_fingerprints(rows, cells, groups), split), *ancestors.generations))
-    prepared = _prepared(data, schema, provenance, rows, cells, given, Recall.of(split))
+    prepared = _prepared(data, schema, provenance, rows, cells, given, Recall.of(split), linked)
     if isinstance(data.val_share, float):  # What one inner fold lacks is of no concern.
         prepared.note_unseen_classes(np.flatnonzero(split != UNUSED))
     return prepared
@@ -93,13 +93,13 @@ def for_model(data: "TableDataModule", schema: Schema, provenance: Provenance, f
     )
     if not fitting:
         return _prepared(data, schema, provenance, rows, cells, given, provenance.recall(fingerprints, redraw))
-    split = _draw(data, rows, cells, given, groups, provenance.ancestors.recall(fingerprints, redraw))
+    split, linked = _draw(data, rows, cells, given, groups, provenance.ancestors.recall(fingerprints, redraw))
     check(
         identify_rows(rows.fingerprints.digests[split == TRAIN]) == provenance.own.train_id,
         f"The model was built for other training rows than those of {data.source}. "
         "To go on from it on new data, start a fresh fit with init_from.",
     )
-    return _prepared(data, schema, provenance, rows, cells, given, Recall.of(split))
+    return _prepared(data, schema, provenance, rows, cells, given, Recall.of(split), linked)
 
 
 def _prepared(
@@ -110,11 +110,14 @@ def _prepared(
     cells: pd.DataFrame,
     given: np.ndarray,
     recall: Recall,
+    groups: np.ndarray | None = None,
 ) -> PreparedTable:
     main, keys = schema.main, rows.keys()
     picture = partial(main.picture, rows.values[main.name])
-    digests = rows.fingerprints.digests
-    return PreparedTable(data.source, schema, provenance, rows.encoded, cells, digests, given, recall, keys, picture)
+    digests, groups = rows.fingerprints.digests, np.arange(len(cells)) if groups is None else groups
+    return PreparedTable(
+        data.source, schema, provenance, rows.encoded, cells, digests, given, recall, groups, keys, picture
+    )
 
 
 def _digests(column: pd.Series) -> np.ndarray:
@@ -157,8 +160,8 @@ def _draw(
     given: np.ndarray,
     groups: np.ndarray | None,
     parent: Recall,
-) -> np.ndarray:
-    """Complete the table's split, so that no held-out row is known from a copy or from a parent model."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Complete the split, so that no held-out row is known from a copy or a parent, and number the rows' groups."""
     codes = class_codes(cells)
     copies = rows.copies(codes)
     given, inherited = inherit(given, parent, data.source)
@@ -171,7 +174,7 @@ def _draw(
     split = Splitter(codes, linked, data.seed).split(given, data.val_share, data.test_share, inherited)
     if shared := np.isin(linked[split == TEST], linked[split == TRAIN]).sum():
         note(f"{data.source}: its own split gives {shared} test rows an input or group that training has too.")
-    return split
+    return split, linked
 
 
 def _draw_ignoring_copies(

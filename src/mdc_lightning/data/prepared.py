@@ -31,6 +31,7 @@ class PreparedTable:
         digests: ``(rows,)`` fingerprints of the inputs.
         given: ``(rows,)``: the split that the table itself gives.
         recall: Where the model has each row.
+        groups: ``(rows,)``: a number that a row shares with its copies and its group, if a model is to be fitted.
         keys: What names each row in a table of answers.
         picture: Gives a row's photo for people to look at, or None.
     """
@@ -43,6 +44,7 @@ class PreparedTable:
     digests: np.ndarray
     given: np.ndarray
     recall: Recall
+    groups: np.ndarray
     keys: pd.Series
     picture: Callable[[int], np.ndarray | None]
 

@@ -54,6 +54,11 @@ class Splitter:
             split[self._take(pool, (split == TRAIN) & ~pool, val, stream=1)] = VAL
         return np.where(split == OPEN, TRAIN, split)
 
+    def deal(self, count: int) -> np.ndarray:
+        """``(rows,)``: the fold of each row, of ``count``."""
+        order = self._ordered_groups(np.arange(len(self.groups)), np.random.default_rng([self.seed, 2]))
+        return pd.Index(order).get_indexer(self.groups) % count
+
     def _grouped_with(self, rows: np.ndarray) -> np.ndarray:
         return np.isin(self.groups, self.groups[rows])
 

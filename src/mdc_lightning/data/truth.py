@@ -61,6 +61,10 @@ class Truth:
             rows = np.arange(len(self.table))
         elif self.model:
             split, prepared = split or "test", self.data.prepared_for(*self.model)
+            check(
+                split != "val" or not self.model[1].own.learned_val,
+                "The run's final model has learned from its validation rows. Their held-out score is in metrics.json.",
+            )
             # In a run's own table, rows that the model does not know may be its training rows, edited.
             known = (prepared.split != OPEN).any() or NAMES[split] in prepared.given
             check(

@@ -80,7 +80,7 @@ def align(old: Fingerprints, new: Fingerprints) -> np.ndarray:
         positions[new_rows - tail :] = np.arange(old_rows - tail, old_rows)
     if old.halves is not None and new.halves is not None:
         for old_half, new_half in zip(old.halves.T, new.halves.T, strict=True):
-            positions = _add(positions, _match_unique(old_half, new_half))
+            positions = _add(positions, np.where(new_half > 0, _match_unique(old_half, new_half), ABSENT))
     positions = _add(positions, _between_neighbours(positions, old_rows))
     here = np.arange(new_rows)
     if ((positions == here) | (positions == ABSENT)).all() and _labels_run_alike(old.labels, new.labels):

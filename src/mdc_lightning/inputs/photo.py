@@ -44,13 +44,13 @@ class PhotoInput(Input):
     rarely_repeats: ClassVar = True
 
     @classmethod
-    def for_table(cls, table: Table, size: int | None, max_size: int) -> Self:
+    def for_table(cls, table: Table, size: int | None, min_size: int, max_size: int) -> Self:
         """Look at a sample of a table's photos, for their levels and, unless ``size`` is given, their size."""
         pattern = choose_pattern(table)
         paths = sorted(locate(image_names(table, pattern), table.root))
         if size is None:
             longer_side = median([max(image.size) for image in _sample(paths, _SIZE_SAMPLE)] or [0])
-            size = min(max_size, max(32, 16 * round(longer_side / 16)))
+            size = min(max_size, max(min_size, 16 * round(longer_side / 16)))
         levels = find_levels(_sample(paths, _LEVEL_SAMPLE), table.source)
         return cls(NAME, size, pattern, levels and list(levels))
 

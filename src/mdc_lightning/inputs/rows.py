@@ -98,10 +98,10 @@ class InputRows:
         if FEATURES in self.encoded:
             features = pd.DataFrame(self.encoded[FEATURES], copy=False)
             parts.append(pd.util.hash_pandas_object(features, index=False).to_numpy())
-        _, distinctive = compare_rows(list(self._identities.values()))
-        hashes, halves = [own.hashes for own in self._identities.values()], None
-        if len(hashes) >= _FEWEST_TO_HALVE:
-            halves = np.column_stack([combine(hashes[::2]), combine(hashes[1::2])]).astype(np.uint32)
+        identities, halves = list(self._identities.values()), None
+        _, distinctive = compare_rows(identities)
+        if len(identities) >= _FEWEST_TO_HALVE:
+            halves = np.column_stack([_short_digests(identities[::2]), _short_digests(identities[1::2])])
         return Fingerprints(combine(parts), distinctive, self._sketches, halves)
 
     def copies(self, labels: np.ndarray) -> np.ndarray:
@@ -117,3 +117,9 @@ class InputRows:
         return link_rows(
             len(readable), [(a[readable[a] & readable[b]], b[readable[a] & readable[b]]) for a, b in links]
         )
+
+
+def _short_digests(identities: list[Identity]) -> np.ndarray:
+    """``(rows,)`` uint32, or 0 for a row that another could match by chance."""
+    _, distinctive = compare_rows(identities)
+    return combine(own.hashes for own in identities).astype(np.uint32) * distinctive

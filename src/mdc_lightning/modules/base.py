@@ -1,7 +1,7 @@
 """What every method shares: steps, metrics, the decision rule and the checkpoint."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mdc_lightning.checkpoints import local_checkpoint, plain, read_checkpoint
 from mdc_lightning.data import Batch, TableDataModule
-from mdc_lightning.data.batches import FILLER, Inputs, on_device
+from mdc_lightning.data.batches import FILLER, Batches, Inputs, on_device
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.decisions import DecisionRule, Favour
 from mdc_lightning.errors import InputError, check
@@ -43,6 +43,7 @@ class MDCModule(LightningModule):
         structure: The settings that trained weights depend on, which a checkpoint therefore fixes.
         by_gradient: False for a method that ``initialise`` fits whole, in one process.
         mixed_precision: Whether the command line trains it so on a GPU.
+        fine_tuning_recipe: The default recipe for a model that starts from this one.
         schema: What it takes from a row, and all the data's dimensions.
         provenance: The rows that it has seen.
         labels: The dimensions that it answers.
@@ -55,6 +56,7 @@ class MDCModule(LightningModule):
     structure: ClassVar[tuple[str, ...]] = ()
     by_gradient: ClassVar[bool] = True
     mixed_precision: ClassVar[bool] = False
+    fine_tuning_recipe: ClassVar[str] = "finetune"
     prepared: PreparedTable
 
     def __init__(self, spec: Spec, favour: Favour = "none") -> None:
@@ -83,6 +85,10 @@ class MDCModule(LightningModule):
         """The optimiser, in any form that ``configure_optimizers`` may return."""
         raise NotImplementedError
 
+    @classmethod
+    def fetch_weights(cls, settings: dict[str, Any]) -> None:
+        """Make sure, before any photo is decoded, that the pretrained weights for these settings can be had."""
+
     def initialise(self) -> None:
         """Set the starting weights. It runs before a fresh fit, and never when a checkpoint is loaded."""
 
@@ -90,9 +96,13 @@ class MDCModule(LightningModule):
         """Answers and calibrated logits for one batch."""
         return self.rule(self(inputs))
 
+    def predict_held_out(self, batch: Batch) -> Predictions:
+        """As :meth:`predict`, for validation rows. A model that ends by learning from them answers as it did before."""
+        return self.predict(batch.inputs)
+
     @torch.no_grad()
-    def predict_all(self, batches: Iterable[Batch]) -> Predictions:
-        """Predict in this process alone, with no Trainer."""
+    def predict_all(self, batches: Batches) -> Predictions:
+        """Predict some of a table's rows for scoring, in this process alone and with no Trainer."""
         self.eval()
         return Predictions.cat([self.predict(on_device(batch.inputs, self.device)).cpu() for batch in batches])
 
@@ -122,11 +132,11 @@ class MDCModule(LightningModule):
             "rows together; --choose '[mlp]' gives a model that can be fine-tuned later."
         )
 
-    def embed(self, batches: Iterable[Batch]) -> list[Tensor]:
+    def embed(self, batches: Batches) -> list[Tensor]:
         """Per dimension, ``(rows, width)`` embeddings; none if the method has none."""
         return []
 
-    def predict_at_each_cost(self, batches: Iterable[Batch]) -> list[Predictions]:
+    def predict_at_each_cost(self, batches: Batches) -> list[Predictions]:
         """Predictions at rising costs; none if the method always reads the whole row."""
         return []
 
@@ -199,13 +209,15 @@ class MDCModule(LightningModule):
         self._decided = True
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> Predictions:
-        real = batch.row != FILLER
-        predictions = self.predict(batch.inputs).rows(real)
-        self._parts.append((batch.row[real].cpu(), predictions))
-        return predictions
+        return self._collect(batch, self.predict(batch.inputs))
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.predict_step(batch)
+        self._collect(batch, self.predict_held_out(batch))
+
+    def _collect(self, batch: Batch, predictions: Predictions) -> Predictions:
+        real = batch.row != FILLER
+        self._parts.append((batch.row[real].cpu(), predictions.rows(real)))
+        return self._parts[-1][1]
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.predict_step(batch)
@@ -314,4 +326,5 @@ class MDCModule(LightningModule):
 def sources(settings: Mapping[str, Any]) -> list[str]:
     """The other models that a module's settings name."""
     several = [name for key in ("teachers", "members") for name in settings.get(key) or []]
-    return [str(name) for name in (*several, settings.get("init_from"), settings.get("features_from")) if name]
+    single = [settings.get(key) for key in ("init_from", "features_from", "symmetries_from")]
+    return [str(name) for name in (*several, *single) if name]

@@ -1,6 +1,5 @@
 """M-Head, M-Emb and the teacher: one backbone, with a head and an imbalance loss per dimension."""
 
-from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -8,7 +7,7 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from mdc_lightning.data import Batch
-from mdc_lightning.data.batches import Inputs, on_device
+from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.errors import check
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.losses import Imbalance, ImbalanceLoss, prior_shift
@@ -18,6 +17,8 @@ from mdc_lightning.modules.predictor import DeepPredictor
 from mdc_lightning.networks.backbones import create_backbone
 from mdc_lightning.networks.classifier import Classifier, Outputs
 from mdc_lightning.networks.deployed import Deployed
+from mdc_lightning.networks.encoder import find_weights
+from mdc_lightning.networks.folding import folded
 from mdc_lightning.networks.transfer import transfer
 from mdc_lightning.schema import Spec
 
@@ -27,7 +28,7 @@ class MultiHead(MDCModule):
 
     Args:
         backbone: Any timm model, or ``small``, for photos; ``mlp`` for feature rows. By default ``resnet18`` or
-            ``mlp``, whichever the data needs.
+            ``mlp``, whichever the data needs. A name such as ``small@64`` shrinks larger photos to 64 pixels first.
         pretrained: Start from timm's weights.
         init_from: Start from this checkpoint's weights, matching dimensions and classes by name.
         imbalance: The loss: one for all dimensions, or a mapping by dimension in which the others get ``none``.
@@ -38,6 +39,7 @@ class MultiHead(MDCModule):
         weight_decay: Of the optimiser.
         dropout: Near the backbone's end.
         compile: Run the network through ``torch.compile``.
+        weights: With ``pretrained``, a folder that holds the backbone's ``model.safetensors``, in place of a download.
     """
 
     structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
@@ -57,6 +59,7 @@ class MultiHead(MDCModule):
         weight_decay: float = 5e-4,
         dropout: float = 0.0,
         compile: bool = False,
+        weights: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
@@ -101,7 +104,9 @@ class MultiHead(MDCModule):
             self.learn_from(parent, f"init_from {source}")
             transfer(parent.network, parent.labels, self.network, self.labels)
         elif self.hparams["pretrained"]:
-            stock = create_backbone(self.backbone, self.schema.main.shape, pretrained=True)
+            folder = self.hparams.get("weights")
+            weights = find_weights(self.backbone, folder) if folder else True
+            stock = create_backbone(self.backbone, self.schema.main.shape, pretrained=weights)
             self.network.backbone.load_state_dict(stock.state_dict())
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
@@ -128,16 +133,16 @@ class MultiHead(MDCModule):
         return one_cycle(optimizer, self._steps)
 
     def predictor(self) -> DeepPredictor:
-        return DeepPredictor(self, self.network)
+        return DeepPredictor(self, folded(self.network, keep_embeddings=True))
 
     def deployed(self) -> Deployed:
-        return Deployed(self.schema, self.network, self.rule).eval()
+        return Deployed(self.schema, folded(self.network), self.rule).eval()
 
     def child_settings(self) -> dict[str, Any]:
         return {"backbone": self.backbone, "pretrained": False}
 
     @torch.no_grad()
-    def embed(self, batches: Iterable[Batch]) -> list[Tensor]:
+    def embed(self, batches: Batches) -> list[Tensor]:
         parts = [self.network(on_device(batch.inputs, self.device)).embeddings for batch in batches]
         return [torch.cat(dimension).cpu() for dimension in zip(*parts, strict=True)]
 

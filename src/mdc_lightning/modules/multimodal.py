@@ -1,7 +1,7 @@
 """MCC: classification that extracts only the modalities a row needs."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -11,7 +11,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from mdc_lightning.data import Batch
-from mdc_lightning.data.batches import Inputs, on_device
+from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.errors import check
 from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.inputs.base import FEATURES
@@ -155,7 +155,7 @@ class MultimodalChain(MDCModule):
         return _ChainPredictor(self)
 
     @torch.no_grad()
-    def predict_at_each_cost(self, batches: Iterable[Batch]) -> list[Predictions]:
+    def predict_at_each_cost(self, batches: Batches) -> list[Predictions]:
         inputs = [on_device(batch.inputs, self.device) for batch in batches]
         return [
             Predictions.cat([self.predict(own, confidence=threshold).cpu() for own in inputs])

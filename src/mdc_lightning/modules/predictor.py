@@ -13,7 +13,7 @@ from mdc_lightning.errors import InputError, check
 from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.networks.classifier import Classifier
-from mdc_lightning.networks.folding import folded
+from mdc_lightning.networks.frozen import FrozenClassifier
 
 if TYPE_CHECKING:
     from mdc_lightning.modules.base import MDCModule
@@ -59,13 +59,13 @@ class Predictor:
 
 
 class DeepPredictor(Predictor):
-    """Serves a deep module from a folded copy of its network, and gives embeddings too."""
+    """Serves a deep module from a network that is ready for inference, and gives embeddings too."""
 
     embeds = True
 
-    def __init__(self, module: "MDCModule", network: Classifier) -> None:
+    def __init__(self, module: "MDCModule", network: Classifier | FrozenClassifier) -> None:
         super().__init__(module)
-        self.network = folded(network, keep_embeddings=True).to(module.device)
+        self.network = network.to(module.device)
 
     def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
         outputs = self.network(inputs)

@@ -1,9 +1,11 @@
 """What turns a photo or a feature row into a vector: any timm model, ``small`` or ``mlp``."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate
 
 from mdc_lightning.errors import InputError, check, choices
 
@@ -49,10 +51,30 @@ BUILT_IN = {"small": (3, small_net), "mlp": (1, mlp)}
 _WHICH = "'mlp' is for feature tables, and 'small' and timm's models for photos."
 
 
-def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool = False) -> nn.Module:
-    """Build a backbone for inputs of ``shape``: ``(size, size, 3)`` or ``(features,)``."""
+def split_view(name: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
+    """A backbone such as ``small@64`` sees larger photos shrunk to 64 pixels. Gives its name, and the shape it sees."""
+    bare, _, most = name.partition("@")
+    if not most or "+" in name:
+        return name, shape
+    check(most.isdecimal() and int(most) >= 8 and len(shape) == 3, f"backbone is {name!r}; write it as in 'small@64'.")
+    size = min(shape[0], int(most))
+    return bare, (size, size, 3)
+
+
+def create_backbone(
+    name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool | Path = False
+) -> nn.Module:
+    """Build a backbone.
+
+    Args:
+        name: A built-in one or a timm model, or several joined by ``+``.
+        shape: Of one input: ``(size, size, 3)`` or ``(features,)``.
+        dropout: Near its end.
+        pretrained: Load timm's weights, or those in this file.
+    """
     if "+" in name:
-        return Branches(_branch(part, shape, dropout, pretrained) for part in name.split("+"))
+        return Branches(_branch(part, shape, dropout, bool(pretrained)) for part in name.split("+"))
+    name, shape = split_view(name, shape)
     if name in BUILT_IN:
         axes, build = BUILT_IN[name]
         check(len(shape) == axes, f"backbone is {name!r}, which cannot take inputs of shape {shape}. {_WHICH}")
@@ -67,8 +89,10 @@ def create_backbone(name: str, shape: tuple[int, ...], dropout: float = 0.0, pre
         raise InputError(f"timm has no backbone {name!r}. {choices(name, ['small', *timm.list_models()])}")
     try:
         config = timm.get_pretrained_cfg(name)
-        sized: dict[str, Any] = {"img_size": shape[0]} if config and config.fixed_input_size else {}
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, drop_rate=dropout or None, **sized)
+        options: dict[str, Any] = {"img_size": shape[0]} if config and config.fixed_input_size else {}
+        if isinstance(pretrained, Path):
+            options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
+        return timm.create_model(name, pretrained=bool(pretrained), num_classes=0, drop_rate=dropout or None, **options)
     except (OSError, RuntimeError, AssertionError) as error:
         raise InputError(
             f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}"
@@ -84,28 +108,41 @@ class Branches(nn.ModuleList):
 
 def _branch(name: str, shape: tuple[int, ...], dropout: float, pretrained: bool) -> nn.Module:
     backbone = create_backbone(name, shape, dropout, pretrained)
-    return nn.Sequential(normalisation(backbone, shape), backbone)
+    return nn.Sequential(normalisation(name, backbone, shape), backbone)
 
 
-def normalisation(backbone: nn.Module, shape: tuple[int, ...]) -> nn.Module:
+def normalisation(name: str, backbone: nn.Module, shape: tuple[int, ...]) -> nn.Module:
     """What must come before a backbone."""
-    return Normalise(backbone) if len(shape) == 3 and not isinstance(backbone, Branches) else nn.Identity()
+    if len(shape) != 3 or isinstance(backbone, Branches):
+        return nn.Identity()
+    return Normalise(backbone, split_view(name, shape)[1][0])
 
 
 class Normalise(nn.Module):
-    """From uint8 ``(rows, height, width, 3)`` to the channels-last floats that a backbone expects."""
+    """From uint8 ``(rows, height, width, 3)`` to the channels-last floats, ``size`` a side, that a backbone expects."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: nn.Module) -> None:
+    def __init__(self, backbone: nn.Module, size: int) -> None:
         super().__init__()
+        self.size = size
         config = getattr(backbone, "pretrained_cfg", {})
         self.register_buffer("mean", 255 * torch.tensor(config.get("mean", [0.5] * 3)))
         self.register_buffer("std", 255 * torch.tensor(config.get("std", [0.25] * 3)))
 
     def forward(self, photos: Tensor) -> Tensor:
+        photos = photos.to(self.mean.dtype)
+        if photos.shape[1] != self.size:
+            photos = self._resize(photos.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         # Whole lines at a time: arithmetic over a last axis of three is not vectorised.
-        width = photos.shape[2]
-        lines = (photos.flatten(2).to(self.mean.dtype) - self.mean.repeat(width)) / self.std.repeat(width)
-        return lines.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+        lines = (photos.flatten(2) - self.mean.repeat(self.size)) / self.std.repeat(self.size)
+        return lines.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
+
+    def _resize(self, photos: Tensor) -> Tensor:
+        if photos.shape[2] < self.size:
+            return interpolate(photos, (self.size, self.size), mode="bicubic")
+        # Averaging whole blocks first keeps fine patterns from turning into false coarse ones.
+        if (factor := photos.shape[2] // self.size) > 1:
+            photos = avg_pool2d(photos, factor)
+        return interpolate(photos, (self.size, self.size), mode="bilinear")

@@ -55,10 +55,10 @@ class Classifier(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.shapes = dict(shapes)
+        self.name, self.shapes = backbone, dict(shapes)
         (self.main, shape), *others = self.shapes.items()
         self.backbone = create_backbone(backbone, shape, dropout)
-        self.normalise = normalisation(self.backbone, shape)
+        self.normalise = normalisation(backbone, self.backbone, shape)
         example = self.normalise(self.example()[self.main])
         try:
             self.backbone_width = probe(self.backbone, example).shape[1]
@@ -77,11 +77,7 @@ class Classifier(nn.Module):
 
     def example(self) -> dict[str, Tensor]:
         """A batch of two arbitrary rows."""
-        example = {}
-        for name, shape in self.shapes.items():
-            values = torch.randint(256, (2, *shape), generator=torch.Generator().manual_seed(0))
-            example[name] = values.byte() if len(shape) == 3 else values / 128 - 1
-        return example
+        return example_batch(self.shapes)
 
     def features(self, inputs: Mapping[str, Tensor] | Tensor) -> Tensor:
         """``(rows, width)``: what the heads share. A network with one entry also takes the bare tensor."""
@@ -94,6 +90,15 @@ class Classifier(nn.Module):
         features = self.features(inputs)
         embeddings = [projection(features) for projection in self.projections]
         return Outputs([head(e) for head, e in zip(self.heads, embeddings, strict=True)], embeddings)
+
+
+def example_batch(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
+    """Two arbitrary rows of these shapes."""
+    example = {}
+    for name, shape in shapes.items():
+        values = torch.randint(256, (2, *shape), generator=torch.Generator().manual_seed(0))
+        example[name] = values.byte() if len(shape) == 3 else values / 128 - 1
+    return example
 
 
 def _projection(width: int) -> nn.Linear:

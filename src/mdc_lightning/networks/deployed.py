@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from mdc_lightning.decisions import DecisionRule
 from mdc_lightning.inputs.base import FEATURES, expand_features
 from mdc_lightning.networks.classifier import Classifier
-from mdc_lightning.networks.folding import folded
+from mdc_lightning.networks.frozen import FrozenClassifier
 from mdc_lightning.schema import Schema
 
 
@@ -16,9 +16,9 @@ class Deployed(nn.Module):
     It gives ``(rows, dimensions)`` answers and confidences, and each dimension's ``(rows, classes)`` probabilities.
     """
 
-    def __init__(self, schema: Schema, network: Classifier, rule: DecisionRule) -> None:
+    def __init__(self, schema: Schema, network: Classifier | FrozenClassifier, rule: DecisionRule) -> None:
         super().__init__()
-        self.schema, self.network, self.rule = schema, folded(network), rule
+        self.schema, self.network, self.rule = schema, network, rule
 
     def example(self) -> dict[str, Tensor]:
         """A batch of two arbitrary rows."""

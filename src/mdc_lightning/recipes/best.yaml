@@ -1,24 +1,31 @@
-# A pretrained network and the small one err on different photos, so merging them beats either by a clear margin.
-model:
-  favour: balanced
-  imbalance: logit_adjustment
-  strength: auto
-  dropout: 0.2
-
+# `fast`, joined by the same encoder after fine-tuning. Each network stays only if the validation rows show that it helps.
 images:
-  data: {image_size: null, max_image_size: 64, batch_size: 64}
+  data: {image_size: null, min_image_size: 112, max_image_size: 224, max_megapixels: 400, batch_size: 64, shift: 6}
+  model: {favour: balanced, imbalance: logit_adjustment, strength: auto}
   stages:
-    pretrained:
-      model: {class_path: MultiHead, backbone: resnet18, pretrained: true, optimizer: adamw, lr: 0.002, weight_decay: 0.05}
-      schedule: {epochs: 5, adapt: true, min_steps: 200}
+    frozen:
+      model: {class_path: FrozenHeads}
     small:
-      model: {class_path: MultiHead, backbone: small, optimizer: muon, lr: 0.02, weight_decay: 0.25}
+      model: {class_path: MultiHead, backbone: small@64, dropout: 0.2, optimizer: muon, lr: 0.02, weight_decay: 0.25}
       schedule: {epochs: 10, adapt: true, min_steps: 300}
+      min_val_rows: 500
+    pretrained:
+      model:
+        class_path: FineTuned
+        backbone: vit_small_patch14_dinov2.lvd142m@112
+        symmetries_from: $frozen
+        lr: 0.002
+        weight_decay: 0.05
+      schedule: {epochs: 4, adapt: true, min_steps: 200}
     merged:
-      model: {class_path: MergedHeads, members: [$pretrained, $small]}
+      model: {class_path: FrozenHeads, members: [$pretrained, $small]}
   methods:
-    Pretrained network alone: pretrained
-    Small network alone: small
+    Frozen encoder alone: frozen
+    Fine-tuned network alone: pretrained
 
 gpu:
-  data: {max_image_size: 224}
+  data: {max_megapixels: null}
+  stages:
+    pretrained:
+      model: {backbone: vit_small_patch14_dinov2.lvd142m@224}
+      schedule: {epochs: 10}

@@ -1,25 +1,25 @@
-# The default: one small model, no download, and a bias toward rare classes that is chosen on validation rows.
-model:
-  favour: balanced
-  imbalance: logit_adjustment
-  strength: auto
-  dropout: 0.2
-schedule: {epochs: 10, adapt: true, min_steps: 300}
+# The default. On photos, heads on a frozen pretrained encoder. On a feature table, it is `scratch`.
+fallback: scratch
 
 images:
-  data: {image_size: null, max_image_size: 64}
+  data: {image_size: null, max_image_size: 224, max_megapixels: 400}
+  model: {favour: balanced}
   stages:
+    # A small network errs on other photos than the encoder does, but needs many rows to be worth its time.
     m-head:
-      model: {class_path: MultiHead, backbone: small, optimizer: muon, lr: 0.02, weight_decay: 0.25}
+      model:
+        class_path: MultiHead
+        backbone: small@64
+        imbalance: logit_adjustment
+        strength: auto
+        dropout: 0.2
+        optimizer: muon
+        lr: 0.02
+        weight_decay: 0.25
+      schedule: {epochs: 10, adapt: true, min_steps: 300}
+      min_val_rows: 500
+    heads:
+      model: {class_path: FrozenHeads, members: [$m-head]}
 
-features:
-  choose: [logistic, forest, mlp]
-  stages:
-    logistic:
-      model: {class_path: ClassicalBaseline, base: logistic}
-      max_rows: 200000
-    forest:
-      model: {class_path: ClassicalBaseline, base: forest}
-      max_rows: 20000
-    mlp:
-      model: {class_path: MultiHead, optimizer: adamw, lr: 0.004, weight_decay: 0.05}
+gpu:
+  data: {max_megapixels: null}

@@ -1,4 +1,4 @@
-# The default with --init_from, which supplies the backbone, its weights and the size of the photos.
+# The default with --init_from a trained network, which supplies the backbone, its weights and the size of the photos.
 images:
   data: {image_size: null}
 stages:

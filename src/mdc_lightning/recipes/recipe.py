@@ -51,6 +51,7 @@ class Stage:
         trainer: Lightning's Trainer settings.
         search: By a setting of the model, the values that tuning tries.
         max_rows: With more training rows than this, the stage is no candidate under ``choose``.
+        min_val_rows: With fewer validation rows than this, the stage is left out of the lists that name it.
     """
 
     model: Settings
@@ -58,6 +59,7 @@ class Stage:
     trainer: Settings
     search: dict[str, list[Any]] | None = None
     max_rows: int | None = None
+    min_val_rows: int | None = None
 
     @property
     def module(self) -> type[MDCModule]:
@@ -85,6 +87,7 @@ class Recipe:
         methods: By name, the stages whose answers together are a method to show beside the model or compare.
         tune: The budget of tuning.
         wandb: Where the run is logged.
+        fell_back: Why these are not the stages of the recipe that was asked for, if they are not.
     """
 
     seed: int
@@ -94,10 +97,23 @@ class Recipe:
     methods: dict[str, list[str]] = field(default_factory=dict)
     tune: Tuning = field(default_factory=Tuning)
     wandb: Tracking = field(default_factory=Tracking)
+    fell_back: str | None = None
 
     def with_stage(self, name: str, stage: Stage) -> Self:
         """The same recipe with a stage added or replaced."""
         return replace(self, stages=self.stages | {name: stage})
+
+    def for_val_rows(self, count: int) -> Self:
+        """The same recipe without the stages that need more validation rows than there are."""
+        dropped = [REFERENCE + name for name, stage in self.stages.items() if count < (stage.min_val_rows or 0)]
+        stages = {}
+        for name, stage in self.stages.items():
+            lists = {key: value for key, value in stage.model.items() if isinstance(value, list)}
+            if REFERENCE + name not in dropped:
+                stages[name] = stage.with_model(
+                    {key: [x for x in own if x not in dropped] for key, own in lists.items()}
+                )
+        return replace(self, stages=stages)
 
     def to_dict(self) -> Settings:
         """Built-in types, without the sections that a stage does not use."""

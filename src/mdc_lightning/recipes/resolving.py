@@ -10,6 +10,7 @@ from mdc_lightning.data import ImageDataModule, TableDataModule
 from mdc_lightning.errors import check, choices, note
 from mdc_lightning.files import slug
 from mdc_lightning.modules import MDCModule
+from mdc_lightning.networks.encoder import WeightsUnavailable
 from mdc_lightning.recipes.hardware import HARDWARE, on_gpu
 from mdc_lightning.recipes.recipe import REFERENCE, Recipe, Stage, Tracking, Tuning
 from mdc_lightning.recipes.schedule import Schedule
@@ -20,7 +21,7 @@ _SHIPPED = Path(__file__).parent
 # Sections that a recipe or the user can give once, for every stage.
 _SHARED = ("model", "schedule", "trainer")
 _SECTIONS = (*(field.name for field in fields(Recipe)), *_SHARED)
-_VARIANTS = ("images", "features", "gpu")
+_VARIANTS = ("images", "features", "gpu", "fallback")
 _STAGE_SECTIONS = (*(field.name for field in fields(Stage)), "each_dimension")
 
 
@@ -57,11 +58,27 @@ def user_overrides(
     return nested(plain(given | dict(settings or {})))
 
 
-def resolve(source: str | Path, template: Settings, overrides: Settings) -> tuple[Recipe, TableDataModule]:
-    """Lay the recipe, the data's own settings and the overrides over one another, and tell the columns' roles."""
+def resolve(
+    source: str | Path, template: Settings, overrides: Settings, fell_back: str | None = None
+) -> tuple[Recipe, TableDataModule]:
+    """Lay the recipe, the data's own settings and the overrides over one another, and tell the columns' roles.
+
+    Args:
+        source: The command's ``DATA``.
+        template: A recipe's file.
+        overrides: The user's settings.
+        fell_back: Why an earlier attempt at this run took the recipe's ``fallback``, if it did.
+    """
+    note.cache_clear()  # Each run tells its own notes, whatever this process has said before.
     for key in overrides:
         check(key in _SECTIONS, f"There is no setting --{key}. {choices(key, _SECTIONS)}")
     own_data = data_settings(source, overrides.get("data", {}))
+    if fallback := template.get("fallback"):
+        if not _has_photos(own_data):
+            template = read_recipe(fallback)
+        elif fell_back := fell_back or _obstacle(_variant_for(template, own_data, overrides), own_data, overrides):
+            note(f"Using the recipe {fallback!r}, with no pretrained encoder. {fell_back}")
+            template = read_recipe(fallback) | {"fell_back": fell_back}
     template = _variant_for(template, own_data, overrides)
     data = complete_data(merged(_applicable(template.get("data", {}), own_data), own_data))
     stages = _stage_settings(template, overrides)
@@ -70,35 +87,61 @@ def resolve(source: str | Path, template: Settings, overrides: Settings) -> tupl
     wandb = Tracking(**checked(Tracking, general.get("wandb", {}), "wandb"))
 
     module = create_data(data)
-    note.cache_clear()  # Each run tells its own notes, whatever this process has said before.
     note(module.roles.describe())
     expanded, groups = _expand(stages, list(module.roles.labels))
     methods = {title: _members(names, groups) for title, names in general.get("methods", {}).items()}
-    recipe = Recipe(int(general.get("seed", 0)), data, expanded, general.get("choose") or [], methods, tune, wandb)
+    seed, choose = int(general.get("seed", 0)), general.get("choose") or []
+    recipe = Recipe(seed, data, expanded, choose, methods, tune, wandb, general.get("fell_back"))
     for names in (recipe.choose, *methods.values(), *(stage.needs for stage in expanded.values())):
         for name in names:
             check(name in expanded, f"The recipe has no stage {name!r}. {choices(name, expanded)}")
     return recipe, module
 
 
-def starting_from(recipe: Recipe, checkpoint: Path, backbone: str | None) -> Recipe:
-    """Give every stage that would start afresh a parent model's network and weights."""
-    inherited = MDCModule.load_from_checkpoint(checkpoint).child_settings()
-    check(
-        backbone in (None, inherited["backbone"]),
-        f"{checkpoint} has the backbone {inherited['backbone']!r}. Leave out model.backbone.",
-    )
+def starting_from(recipe: Recipe, parent: MDCModule, checkpoint: str, given: Settings) -> Recipe:
+    """Give every stage that would start afresh a parent's network and weights. ``given`` is the user's ``model``."""
+    inherited = parent.child_settings()
+    for key, value in inherited.items():
+        check(
+            not isinstance(value, str) or given.get(key, value) == value,
+            f"{checkpoint} has the {key} {value!r}. Leave out model.{key}.",
+        )
     stages = {}
     for name, stage in recipe.stages.items():
-        check("init_from" in stage.model, f"The stage {name!r} cannot start from a model. Leave out --recipe.")
+        check(
+            {"init_from", *inherited} <= set(stage.model),
+            f"The stage {name!r} cannot start from this model. Leave out --recipe.",
+        )
         continues_a_stage = str(stage.model["init_from"]).startswith(REFERENCE)
-        stages[name] = stage.with_model(inherited if continues_a_stage else inherited | {"init_from": str(checkpoint)})
+        stages[name] = stage.with_model(inherited if continues_a_stage else inherited | {"init_from": checkpoint})
     return replace(recipe, stages=stages)
+
+
+def _has_photos(data: Settings) -> bool:
+    return issubclass(find_class(data["class_path"], TableDataModule), ImageDataModule)
+
+
+def _obstacle(template: Settings, data: Settings, overrides: Settings) -> str | None:
+    """What keeps a recipe from standing on its encoder, if anything does."""
+    model = overrides.get("model", {})
+    names_encoder = bool(model.get("encoder") or model.get("weights"))
+    if {"backbone", "pretrained"} & set(model) and not names_encoder:
+        return "It trains the network that your settings name."
+    if {name.casefold() for name in data.get("features") or []} - {"image", str(data.get("image_column")).casefold()}:
+        return "The encoder takes photos alone, and there are other inputs."
+    try:
+        for stage in _stage_settings(template, overrides).values():
+            find_class(stage["model"]["class_path"], MDCModule).fetch_weights(stage["model"])
+    except WeightsUnavailable as error:
+        if names_encoder:
+            raise
+        return str(error)
+    return None
 
 
 def _variant_for(template: Settings, data: Settings, overrides: Settings) -> Settings:
     """Lay a recipe's sections for this sort of data, and for a GPU, over its general ones."""
-    photos = issubclass(find_class(data["class_path"], TableDataModule), ImageDataModule)
+    photos = _has_photos(data)
     for_gpu = template.get("gpu") if photos and on_gpu(overrides.get("trainer", {})) else None
     template = merged(template, template.get("images" if photos else "features"), for_gpu)
     for key in template:

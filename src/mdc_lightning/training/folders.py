@@ -82,6 +82,14 @@ def can_resume(folder: Path) -> bool:
     return True
 
 
+def saved_fallback(folder: Path) -> str | None:
+    """Why the run in a folder fell back on another recipe, if it did. The same command then goes on with that one."""
+    if not _is_ours(folder) or not any(folder.rglob("*.ckpt")):
+        return None
+    saved = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))
+    return saved.get("fell_back") if read_record(folder)["format"] > 1 else "This folder was begun with it."
+
+
 def read_record(folder: Path) -> dict[str, Any]:
     """The folder's format, its data's fingerprints and, for a finished stage, the ``seconds`` that it trained."""
     return json.loads((folder / RECORD).read_text(encoding="utf-8"))
@@ -141,7 +149,7 @@ def _difference(old: Any, new: Any, path: tuple[str, ...] = ()) -> str | None:
         for key in old | new:
             # Where a run is logged does not change what it trains. A data setting that is newer than the folder
             # shows in the data's fingerprints, if it makes any difference.
-            ignored = (not path and key == "wandb") or (path[:1] == ("data",) and key not in old)
+            ignored = (not path and key in ("wandb", "fell_back")) or (path[:1] == ("data",) and key not in old)
             if not ignored and (change := _difference(old.get(key), new.get(key), (*path, key))):
                 return change
         return None

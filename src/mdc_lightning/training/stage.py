@@ -22,6 +22,7 @@ from mdc_lightning.errors import check, note
 from mdc_lightning.files import to_json, write_text
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.callbacks import FitProgress, Stopwatch
+from mdc_lightning.networks.encoder import has_native_bfloat16
 from mdc_lightning.recipes.hardware import on_gpu
 from mdc_lightning.recipes.recipe import Tracking
 from mdc_lightning.recipes.schedule import Schedule
@@ -102,6 +103,10 @@ def trainer_settings(
         mixed = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
         settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
+    elif module.hparams.get("pretrained") and given["accelerator"] in ("auto", "cpu") and not on_gpu(given):
+        # Pretrained networks are large enough for this to pay on a CPU too.
+        native = has_native_bfloat16(torch.device("cpu"))
+        settings["precision"] = given["precision"] or ("bf16-mixed" if native else None)
     return settings | {"callbacks": callbacks}
 
 

@@ -13,7 +13,7 @@ from mdc_lightning.modules import MDCModule
 from mdc_lightning.recipes.resolving import choose_recipe, resolve, starting_from, user_overrides
 from mdc_lightning.recipes.settings import merged
 from mdc_lightning.reporting.report import Report
-from mdc_lightning.training.folders import MODEL
+from mdc_lightning.training.folders import MODEL, saved_fallback
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
 from mdc_lightning.training.selection import choose, tune
@@ -38,7 +38,7 @@ def run(
         data: A table, a folder tree of photos, the word ``letter``, or a YAML file that names a DataModule.
         out: The folder for ``model.ckpt``, ``metrics.json``, ``config.yaml``, ``report.html`` and the stages;
             by default ``runs/<data>-<recipe>``.
-        recipe: ``fast`` by default; ``paper``, ``best``, ``mcc`` or a YAML file.
+        recipe: ``fast`` by default; ``scratch``, ``paper``, ``best``, ``mcc`` or a YAML file.
         labels: The label columns.
         modalities: For MCC, the widths of the groups of feature columns.
         seed: Of the split and of training.
@@ -52,15 +52,17 @@ def run(
     """
     overrides = user_overrides(settings, labels, inputs, modalities, seed)
     model = overrides.get("model", {})
-    default = "finetune" if init_from else "mcc" if "modalities" in model else "fast"
-    if parent := init_from or model.get("init_from"):
-        overrides = merged({"data": {"init_from": str(parent)}}, overrides)
-    resolved, module = resolve(data, choose_recipe(recipe, data, default), overrides)
-    if init_from:
-        resolved = starting_from(resolved, Path(init_from).expanduser().absolute(), model.get("backbone"))
-    folder = Path(out or f"runs/{Path(data).absolute().stem}-{Path(recipe or default).stem}")
+    init_from = init_from or (None if recipe else model.get("init_from"))
+    parent = MDCModule.load_from_checkpoint(init_from) if init_from else None
+    default = parent.fine_tuning_recipe if parent else "mcc" if "modalities" in model else "fast"
+    if source := init_from or model.get("init_from"):
+        overrides = merged({"data": {"init_from": str(source)}}, overrides)
+    folder = Path(out or f"runs/{Path(data).absolute().stem}-{Path(recipe or default).stem}").expanduser()
+    resolved, module = resolve(data, choose_recipe(recipe, data, default), overrides, saved_fallback(folder))
+    if parent:
+        resolved = starting_from(resolved, parent, resolved.data["init_from"], model)
     with opened(resolved, module, folder) as pipeline:
-        pipeline = tune(pipeline, list(resolved.stages), pipeline.folder)
+        pipeline = tune(pipeline, list(pipeline.recipe.stages), pipeline.folder)
         final = choose(pipeline) if resolved.choose else list(resolved.stages)[-1]
         for name in (*(name for names in resolved.methods.values() for name in names), final):
             pipeline.train(name)

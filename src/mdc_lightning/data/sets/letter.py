@@ -104,7 +104,7 @@ class LetterDataModule(ImageDataModule):
         return True
 
     def create_photo(self, table: Table) -> PhotoInput:
-        return PhotoInput(NAME, self.image_size or min(32, self.max_image_size))
+        return PhotoInput(NAME, self.image_size or min(self.min_image_size, self.max_image_size))
 
     def read_inputs(self, table: Table, inputs: Mapping[str, Input]) -> InputRows:
         check(list(inputs) == [NAME], "Letter's only input is its image.")

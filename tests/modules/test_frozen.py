@@ -1,0 +1,195 @@
+"""The `fast` recipe. A tiny ViT with random weights stands in for the pretrained one, except where marked."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import timm
+import torch
+import yaml
+from helpers import finish, make_photos, read, start, trainer
+from PIL import Image
+from safetensors.torch import save_file
+from sklearn.kernel_ridge import KernelRidge
+from torch import nn
+from torch.testing import assert_close
+
+from mdc_lightning import InputError, load, run
+from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.decisions.blending import blend
+from mdc_lightning.networks import kernel
+from mdc_lightning.networks.encoder import Encoder
+from mdc_lightning.workflows.score import score
+
+
+def weights_for(name, folder):
+    torch.manual_seed(0)
+    stock = timm.create_model(name).eval()
+    save_file(stock.state_dict(), folder / "model.safetensors")
+    return stock
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights")
+    weights_for("test_vit", folder)
+    return {"model.encoder": "test_vit", "model.weights": str(folder)}
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """Counts the photos that go through an encoder."""
+    forward, counts = Encoder.forward, []
+    monkeypatch.setattr(Encoder, "forward", lambda self, x, *rest: counts.append(len(x)) or forward(self, x, *rest))
+    return counts
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_efficientnet"])
+def test_an_encoder_starts_with_stock_timms_features(name, tmp_path):
+    stock, encoder = weights_for(name, tmp_path), Encoder(name, 112, tmp_path / "model.safetensors")
+    photos = torch.randint(256, (2, 112, 112, 3), dtype=torch.uint8)
+    mean, std = (torch.tensor(stock.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    expected = stock.forward_head(stock.forward_features((photos.permute(0, 3, 1, 2) / 255 - mean) / std), True)
+    assert_close(encoder(photos)[:, : encoder.widths[0]], expected, atol=1e-4, rtol=1e-3)
+    assert len(encoder.widths) == 4
+
+
+def test_the_heads_are_scikit_learns_kernel_ridge_and_their_held_out_scores_its_cross_validation(monkeypatch):
+    monkeypatch.setattr(kernel, "_PENALTIES", (0.3,))
+    monkeypatch.setattr(kernel, "_JITTER", 1e-5)
+    torch.manual_seed(0)
+    features, target, folds = torch.randn(120, 30).half(), torch.arange(120)[:, None] // 2 % 3, torch.arange(120) % 2
+    target = torch.cat([target, target.masked_fill(torch.arange(120)[:, None] < 30, -1)], dim=1)
+    layer, heads = kernel.Kernel(30, 120), [nn.Linear(120, 3), nn.Linear(120, 3)]
+    layer.fit(features, [10, 20])
+    held_out = kernel.fit_heads(layer, features, target, folds, heads)
+    rows = layer.standardise(features).double()
+    likeness = (-0.25 * torch.cdist(rows, rows) ** 2).exp()
+    centred = (likeness - likeness.mean(0) - likeness.mean(1, keepdim=True) + likeness.mean()).numpy()
+    for j, head in enumerate(heads):
+        wanted, known = np.eye(3)[target[:, j]] - 1 / 3, (target[:, j] >= 0).numpy()
+
+        def reference(train, wanted=wanted):
+            model = KernelRidge(0.3, kernel="precomputed").fit(centred[train][:, train], wanted[train])
+            return model.predict(centred[:, train]) + 1 / 3
+
+        assert head(layer(features)).detach().numpy() == pytest.approx(reference(known), abs=2e-3)
+        assert held_out[j][::2].numpy() == pytest.approx(reference(known & (folds == 1).numpy())[::2], abs=2e-3)
+
+
+def test_a_blend_finds_the_weights_that_made_the_labels():
+    torch.manual_seed(0)
+    logits = list(torch.randn(3, 5000, 4))
+    target = torch.distributions.Categorical(logits=2 * logits[0] + 0.5 * logits[1]).sample()
+    assert blend(logits, target, torch.zeros(4))[0] == pytest.approx([2, 0.5, 0], abs=0.1)
+
+
+def test_each_photo_is_encoded_once_and_the_model_opens_alone(tiny, encoded, tmp_path, mdc):
+    table = read(make_photos(tmp_path, 100, seed=5))
+    table[:80].to_csv("t.csv", index=False)
+    shutil.copytree(tiny["model.weights"], "weights")
+    first = run("t.csv", "a", settings=tiny | {"model.weights": "weights"})
+    assert first["test"]["h_acc"] > 0.9 and sum(encoded) <= 80 + 8  # Lightning's own validation does not use the cache.
+    encoded.clear()
+    table.assign(type=table["type"].str.upper())[::-1].to_csv("u.csv", index=False)
+    run("u.csv", "b", settings=tiny)
+    assert 20 <= sum(encoded) <= 20 + 10
+    shutil.rmtree("weights")
+    mdc("classify", "a", "t.csv", "--out=o.csv")
+    assert score("o.csv", "a")["test"]["h_acc"] == first["test"]["h_acc"]
+    with pytest.raises(InputError, match="learned from its validation rows"):
+        score("o.csv", "a", split="val")
+
+
+def test_validation_rows_and_confidences_come_from_heads_that_lacked_those_rows(tiny, tmp_path):
+    table = read(make_photos(tmp_path, 300))[["image"]].assign(coin=np.random.default_rng(1).choice(list("ab"), 300))
+    table.to_csv("t.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel, "_PENALTIES", (1e-4,))
+        results = run("t.csv", "run", settings=tiny | {"data.val_fraction": 0.4})
+    model, data = load("run"), ImageTableDataModule("t.csv", val_fraction=0.4)
+    answers = model.classify("t.csv")
+    assert (answers["coin"] == table["coin"])[data.rows("val")].mean() > 0.9
+    assert results["val"]["h_acc"] < 0.65 and answers["coin_confidence"][data.rows("test")].mean() < 0.6
+    assert trainer().validate(model.module, data, verbose=False)[0]["val/h_acc"] == pytest.approx(
+        results["val"]["h_acc"]
+    )
+
+
+@pytest.mark.slow
+def test_a_member_that_helps_joins_the_model_and_survives_export_and_fine_tuning(tmp_path, mdc):
+    blind = weights_for("test_vit", tmp_path).state_dict()
+    save_file({key: value * ("patch_embed" not in key) for key, value in blind.items()}, "model.safetensors")
+    table = read(make_photos(tmp_path, 200))
+    settings = {"model.encoder": "test_vit", "model.weights": ".", "model.exact": True, "data.val_fraction": 0.3}
+    settings |= {"stages.m-head.min_val_rows": 10, "trainer.max_epochs": 8, "data.batch_size": 16}
+    assert run("labels.csv", "run", settings=settings)["test"]["h_acc"] > 0.9
+    shutil.rmtree("run/m-head")
+    mdc("export", "run", "--out=m.onnx")
+    feed = {"images": np.array(ImageTableDataModule("labels.csv").inputs[:5])}
+    (confidence,) = onnxruntime.InferenceSession("m.onnx").run(["confidence"], feed)
+    assert confidence[:, 0] == pytest.approx(load("run").classify(table[:5])["colour_confidence"].to_numpy(), abs=1e-3)
+    assert run("labels.csv", "child", init_from="run")["test"]["h_acc"] > 0.9
+
+
+def test_fine_tuning_keeps_the_rows_that_the_parent_remembers(tiny, photos, tmp_path):
+    run(photos, "parent", settings=tiny)
+    table = read(make_photos(tmp_path, 90, seed=3))
+    for row in range(20):
+        Image.fromarray(np.array(Image.open(f"images/{row}.png")) // 4).save(f"images/{row}.png")
+    table.loc[:19, "colour"] = "dark"
+    table[table["colour"] != "green"].to_csv("new.csv", index=False)
+    run("new.csv", "child", init_from="parent", settings={"data.forget_classes": True})
+    answers = load("child").classify(table)
+    assert (answers["colour"] == table["colour"]).groupby(table["colour"]).mean().min() > 0.85
+
+
+def test_with_no_weights_the_default_becomes_scratch_says_so_and_stays_so(photos, tiny, mdc, caplog, monkeypatch):
+    words = ["run", photos, "--out=run", "--trainer.max_epochs=1"]
+    mdc(*words)
+    assert "Using the recipe 'scratch'" in caplog.text and "--model.weights FOLDER" in caplog.text
+    assert "cannot be downloaded" in yaml.safe_load(Path("run/config.yaml").read_text())["fell_back"]
+    assert "cannot be downloaded" in mdc("run", photos, "--model.encoder=resnet18", status=2)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tiny["model.weights"])
+    mdc(*words)
+    assert load("run").module.backbone == "small"
+
+
+@pytest.mark.slow
+def test_two_processes_give_one_model(photos, tiny):
+    flags = [f"--{key}={value}" for key, value in tiny.items()] + ["--stages.m-head.min_val_rows=1"]
+    flags += ["--trainer.devices=2", "--trainer.accelerator=cpu", "--trainer.max_epochs=1"]
+    out, _ = finish(start("-m", "mdc_lightning", "run", photos, "--out=run", *flags))
+    assert out.count("H-Acc") == 1 and float(out.splitlines()[1].split()[1]) > 90
+
+
+@pytest.mark.slow
+def test_the_best_recipe_finds_the_flips_that_keep_the_labels_and_ends_in_one_model(tiny, tmp_path, caplog):
+    """The place of the bar is a label, so a photo may be mirrored, but not turned."""
+    settings = tiny | {"stages.pretrained.model.backbone": "test_vit@112", "trainer.max_epochs": 2}
+    settings |= {"data.val_fraction": 0.3, "data.batch_size": 16, "stages.pretrained.model.backbone_lr": 1e-3}
+    assert run(make_photos(tmp_path, 200), "run", "best", settings=settings)["test"]["h_acc"] > 0.9
+    assert "labels true: 'mirror'." in caplog.text
+    tuned, frozen = load("run/pretrained").module.network.backbone, load("run/frozen").module.network.encoder.backbone
+    moved = [
+        (new.mlp.fc1.weight - old.mlp.fc1.weight).norm() for new, old in zip(tuned.blocks, frozen.blocks, strict=True)
+    ]
+    assert 0 < moved[0] < moved[-1] < 0.5 * frozen.blocks[-1].mlp.fc1.weight.norm()
+    for stage in ("frozen", "pretrained", "merged"):
+        shutil.rmtree(f"run/{stage}")
+    assert len(load("run").classify("images")) == 200
+
+
+@pytest.mark.download
+def test_the_real_encoder_is_stock_dinov2_and_its_model_opens_offline(photos):
+    assert run(photos, "run")["test"]["h_acc"] > 0.95
+    encoder = load("run").module.network.encoder
+    stock = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=112).eval()
+    pixels = torch.randint(256, (2, 112, 112, 3), dtype=torch.uint8)
+    mean, std = (torch.tensor(stock.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    assert_close(encoder(pixels)[:, :384], stock((pixels.permute(0, 3, 1, 2) / 255 - mean) / std), atol=1e-3, rtol=1e-3)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": "nowhere"}
+    out, _ = finish(start("-m", "mdc_lightning", "classify", "run", photos, env=offline))
+    assert len(out.splitlines()) == 122
