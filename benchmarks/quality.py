@@ -25,10 +25,11 @@ from mdc_lightning.workflows.compare import compare
 def photos(options):
     """Whole commands, so that the time includes starting, decoding and the report."""
     records = []
-    for data, recipes in ((options.footwear, ("paper", "fast", "best")), ("letter", ("paper", "fast"))):
+    sets = [(options.footwear, ("paper", "scratch", "fast", "best")), ("letter", ("paper", "scratch", "fast"))]
+    for data, recipes in sets + [(table, ("fast", "best")) for table in options.photos]:
         for recipe in recipes:
             for seed in options.seeds:
-                name = f"{'letter' if data == 'letter' else 'footwear'}-{recipe}"
+                name = f"{'footwear' if data == options.footwear else Path(data).parent.name or data}-{recipe}"
                 folder, start = options.out / f"{name}-{seed}", time.perf_counter()
                 if not (timing := folder / "seconds.txt").exists():
                     words = ["run", data, f"--out={folder}", f"--recipe={recipe}", f"--seed={seed}"]
@@ -43,7 +44,7 @@ def photos(options):
 
 
 def ingredients(options):
-    """The fast recipe without one thing at a time, scored on validation rows."""
+    """The scratch recipe without one thing at a time, scored on validation rows."""
     changes = {
         "footwear": {
             "AdamW for Muon": {"model.optimizer": "adamw", "model.lr": 0.004, "model.weight_decay": 0.05},
@@ -56,11 +57,11 @@ def ingredients(options):
     records = []
     for name, data in (("footwear", options.footwear), ("letter", "letter")):
         for change, settings in ({"whole": {}} | changes[name]).items():
-            folder = options.out / f"{name}-{change.replace(' ', '-') if settings else 'fast-0'}"
+            folder = options.out / f"{name}-{change.replace(' ', '-') if settings else 'scratch-0'}"
             if not (folder / "metrics.json").exists():
-                run(data, folder, settings=settings)
+                run(data, folder, "scratch", settings=settings)
             records.append({"method": f"{name}, {change}", **json.loads((folder / "metrics.json").read_text())["val"]})
-        module = load(options.out / f"{name}-fast-0").module
+        module = load(options.out / f"{name}-scratch-0").module
         module.rule.strength.zero_()
         rows = open_data(data, {"data": {"image_size": module.schema.main.shape[0]}})
         val = rows.rows("val")
@@ -151,6 +152,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--footwear")
+    parser.add_argument("--photos", type=Path, nargs="*", default=[], help="the tables of further photo sets")
     parser.add_argument("--tables", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))

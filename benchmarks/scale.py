@@ -47,7 +47,7 @@ def photos(table, scratch):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).symlink_to(table.absolute().parent / original)
         made.assign(image=names).to_csv(folder / "labels.csv", index=False)
-        brief = ["--trainer.max_epochs=1", "--data.image_size=16"]
+        brief = ["--recipe=scratch", "--trainer.max_epochs=1", "--data.image_size=16"]
         measure(
             f"run, one epoch at 16 pixels, {rows:,} photos",
             "run",
