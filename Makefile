@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The benchmarks' data: the table of the footwear photos, and the folder of the feature tables.
+# The benchmarks' data: the table of the footwear photos, those of the other photo sets, and the folder of the feature tables.
 FOOTWEAR ?= data/footwear/labels.csv
+PHOTOS ?= data/grocery/labels.csv data/furniture/labels.csv data/blood/labels.csv
 TABLES ?= data/tables
 
 .PHONY: install demo test test-quick test-download test-gpu lint notebooks bench results study
@@ -40,9 +41,10 @@ notebooks: install
 bench: install
 	$(BIN)/python benchmarks/speed.py $(FOOTWEAR)
 	$(BIN)/python benchmarks/scale.py $(FOOTWEAR)
+	$(BIN)/python benchmarks/short_script.py $(PHOTOS) $(FOOTWEAR)
 
 results: install
-	$(BIN)/python benchmarks/quality.py runs/results --footwear $(FOOTWEAR) --tables $(TABLES)
+	$(BIN)/python benchmarks/quality.py runs/results --footwear $(FOOTWEAR) --photos $(PHOTOS) --tables $(TABLES)
 	$(BIN)/python benchmarks/honesty.py $(FOOTWEAR)
 
 study: install

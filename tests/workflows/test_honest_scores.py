@@ -83,6 +83,8 @@ def test_renaming_classes_or_the_column_turns_no_guess_into_a_label(filled):
     assert train(table.assign(kind=table["kind"].str.replace("k", "kind "))) == first
     with pytest.raises(InputError, match="kind_model_guess"):
         train(table.rename(columns={"kind": "Kind"}), "renamed")
+    with pytest.raises(InputError, match="its name was changed"):
+        train(table.rename(columns=str.upper), "renamed")
 
 
 def test_a_users_own_confidence_beside_an_input_erases_nothing():

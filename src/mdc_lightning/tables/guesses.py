@@ -20,6 +20,12 @@ _FEWEST_RENAMED = 3
 
 def filled_columns(cells: pd.DataFrame, source: object) -> list[str]:
     """The columns that ``--fill`` has written in."""
+    respelled = [name for name in cells if _letters(name).endswith(_letters(GUESS)) and not name.endswith(GUESS)]
+    check(
+        not respelled,
+        f"{source}: {listed(respelled)} marks a model's guesses, but its name was changed. End it in {GUESS}, and its "
+        f"neighbour's in {CONFIDENCE}, after the label column's own name.",
+    )
     names = [name.removesuffix(GUESS) for name in cells if name.endswith(GUESS)]
     orphans = [name + GUESS for name in names if name not in cells]
     check(
@@ -28,6 +34,10 @@ def filled_columns(cells: pd.DataFrame, source: object) -> list[str]:
         f"column, rename its {CONFIDENCE} and {GUESS} alike; if you deleted it, delete those too.",
     )
     return names
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def answered_columns(cells: pd.DataFrame, labels: Collection[str], source: object) -> list[str]:
