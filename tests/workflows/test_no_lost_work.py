@@ -104,6 +104,13 @@ def test_a_cell_of_several_lines_is_no_stray():
     assert read_table("t.csv")["text"].tolist() == table["text"].tolist()
 
 
+def test_a_users_own_error_column_outlives_two_fills(table):
+    mine = table.assign(error=np.linspace(0, 1, 300).round(3).astype(str))
+    mine.loc[100:, "kind"] = ""
+    twice = load("run").classify(load("run").classify(mine, fill=True), fill=True)
+    assert twice["error"].tolist() == mine["error"].tolist()
+
+
 def test_only_output_that_nobody_has_touched_is_overwritten(table, mdc):
     table.assign(x_confidence=0.5).to_csv("mine.csv", index=False)
     for _ in range(2):

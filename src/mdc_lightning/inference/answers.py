@@ -61,7 +61,6 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
     """
     cells, answers = table.cells.reset_index(drop=True), answers.copy()
     ours = companion_columns(list(cells), filled_columns(cells, table.source))
-    cells = cells.drop(columns=["error"] if "error" in ours else [])
     for name, classes in zip(labels.names, labels.classes, strict=True):
         column = table.find(name) or name
         written = table.label_column(column).set_axis(cells.index) if column in cells else pd.Series("", cells.index)

@@ -201,7 +201,7 @@ def _with_errors(answers: pd.DataFrame, rows: InputRows) -> pd.DataFrame:
         check(
             "error" not in answers,
             f"{rows.table.source}, row {rows.table.cells.index[row]}: the photo cannot be read ({reason}), and the "
-            "table has a column 'error' of its own. Rename it.",
+            "table already has a column 'error'. Rename or delete it.",
         )
         answers["error"] = pd.Series(errors, dtype="str")
     answers.attrs["failures"] = len(errors)

@@ -65,7 +65,7 @@ def companion_columns(columns: Collection[str], answered: Collection[str]) -> li
     found = [name for name in found if not re.search(r"_\d+$", name) or "=" in name or name + CONFIDENCE in columns]
     if "modalities" in columns and "cost" in columns:
         found += ["modalities", "cost"]
-    return found + (["error"] if "error" in columns and any(name + GUESS in columns for name in answered) else [])
+    return found
 
 
 def untouched(cells: pd.DataFrame, name: str, renamed_too: bool = False) -> pd.Series:
