@@ -1,4 +1,4 @@
-"""Reading what earlier releases wrote. Every change of format is undone here, and nowhere else."""
+"""Bringing the checkpoints and configs of earlier releases into today's format."""
 
 from typing import Any
 

@@ -117,8 +117,8 @@ class TableDataModule(LightningDataModule):
     def wishes(self, table: Table) -> Wishes:
         """What is said about the columns' roles."""
         wishes = Wishes((), self.label_names, self.features, self.categorical, self.group_column(table))
-        if self.parent:
-            return replace(wishes, parent_labels=self.parent[0].labels.names, parent_inputs=self.parent[0].inputs)
+        if parent := self.parent_schema:
+            return replace(wishes, parent_labels=parent.labels.names, parent_inputs=parent.inputs)
         return wishes
 
     def photo_pattern(self, table: Table) -> str | None:
@@ -127,7 +127,9 @@ class TableDataModule(LightningDataModule):
 
     def create_inputs(self) -> dict[str, Input]:
         """The inputs of a new model: unfitted, or its parent's."""
-        return dict(self.parent[0].inputs) if self.parent else {n: kind(n) for n, kind in self.roles.inputs.items()}
+        if parent := self.parent_schema:
+            return dict(parent.inputs)
+        return {name: kind(name) for name, kind in self.roles.inputs.items()}
 
     def read_inputs(self, table: Table, inputs: Mapping[str, Input]) -> InputRows:
         """Let some inputs read the table."""
@@ -157,7 +159,7 @@ class TableDataModule(LightningDataModule):
 
     def open_table(self, model: Schema | None = None) -> Table:
         """The rows without a model's guesses, and with the markers of the user and of ``model`` or the parent."""
-        known = model or (self.parent[0] if self.parent else None)
+        known = model or self.parent_schema
         labels = self.label_names or (known.labels.names if known else [])
         markers = (known.markers if known else Markers()).plus(*self.missing)
         table = Table(self.read(model), self.source, self.root.absolute(), markers, self.decimal).without_empty_rows()
@@ -168,15 +170,19 @@ class TableDataModule(LightningDataModule):
         """The accounts of the model that is fine-tuned."""
         return read_spec(self.init_from) if self.init_from else None
 
+    @property
+    def parent_schema(self) -> Schema | None:
+        return self.parent[0] if self.parent else None
+
     @cached_property
     def roles(self) -> Roles:
         """What each column is for, in a new model."""
-        table = self.open_table()
-        return assign_roles(self.parent[0].with_decimal(table) if self.parent else table, self.wishes(table))
+        table, parent = self.open_table(), self.parent_schema
+        return assign_roles(parent.with_decimal(table) if parent else table, self.wishes(table))
 
     @cached_property
     def _written_cells(self) -> pd.DataFrame:
-        parent = self.parent[0] if self.parent else None
+        parent = self.parent_schema
         known = self.declared_classes() | (parent.known_classes() if parent else {})
         exact = self.exact_labels or bool(parent and parent.exact_labels)
         cells = label_cells(self.roles.table, self.roles.labels, known, exact)
@@ -187,8 +193,7 @@ class TableDataModule(LightningDataModule):
     def merged(self) -> dict[str, list[str]]:
         """By dimension, the classes that count as ``other``. A parent's choice holds for the classes that it knew."""
         merged = rare_classes(self._written_cells, self.min_class_rows)
-        if self.parent:
-            parent = self.parent[0]
+        if parent := self.parent_schema:
             for name, known in parent.known_classes().items():
                 merged[name] = sorted({*merged.get(name, [])} - {*known} | {*parent.merged.get(name, [])})
         return {name: classes for name, classes in merged.items() if classes and name in self.roles.labels}
@@ -202,13 +207,13 @@ class TableDataModule(LightningDataModule):
         """By dimension, the classes that a new model has even if no training row does."""
         declared = self.declared_classes().items()
         known = {name: [c for c in classes if c not in self.merged.get(name, [])] for name, classes in declared}
-        if self.parent:
-            known |= dict(zip(self.parent[0].labels.names, self.parent[0].labels.classes, strict=True))
+        if parent := self.parent_schema:
+            known |= dict(zip(parent.labels.names, parent.labels.classes, strict=True))
         return known
 
     def group_column(self, table: Table, model: Schema | None = None) -> str | None:
         """The user's group column; or else that of ``model`` or the parent, if the table has it."""
-        known = model or (self.parent[0] if self.parent else None)
+        known = model or self.parent_schema
         return self.group or (table.find(known.group) if known and known.group else None)
 
     @cached_property

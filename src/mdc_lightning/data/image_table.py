@@ -71,7 +71,7 @@ class ImageDataModule(TableDataModule):
 
     @property
     def _parent_photo(self) -> PhotoInput | None:
-        found = self.parent[0].inputs.get(photo.NAME) if self.parent else None
+        found = self.parent_schema.inputs.get(photo.NAME) if self.parent_schema else None
         return found if isinstance(found, PhotoInput) else None
 
     def open_table(self, model: Schema | None = None) -> Table:
@@ -129,5 +129,5 @@ class ImageTableDataModule(ImageDataModule):
     def read(self, model: Schema | None) -> pd.DataFrame:
         if not self.path.is_dir():
             return read_table(self.path, self.encoding)
-        known = model or (self.parent[0] if self.parent else None)
+        known = model or self.parent_schema
         return read_tree(self.path, self.label_names or (known.labels.names if known else []), unlabelled=bool(model))

@@ -80,7 +80,7 @@ class TextInput(Feature):
     def encode(self, values: pd.Series, table: Table) -> np.ndarray:
         positions = {word: k for k, word in enumerate(self.vocabulary)}
         present = np.zeros((len(values), len(positions)), dtype=bool)
-        for row, cell in enumerate(values if positions else []):
+        for row, cell in enumerate(values):
             present[row, [positions[word] for word in words(cell) if word in positions]] = True
         return present
 

@@ -124,13 +124,16 @@ class MultiHead(MDCModule):
         ]
         return {"classification": torch.stack(each).sum()}
 
-    def optimisation(self) -> OptimizerLRSchedulerConfig:
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        """The optimiser, which :meth:`optimisation` puts on the one-cycle schedule."""
         settings = self.hparams
-        if settings["compile"]:
+        return create_optimizer(settings["optimizer"], self.network, settings["lr"], settings["weight_decay"])
+
+    def optimisation(self) -> OptimizerLRSchedulerConfig:
+        if self.hparams["compile"]:
             self.network.compile()  # In place, so that the state dict keeps its keys.
         self._steps = max(1, self.trainer.estimated_stepping_batches)
-        optimizer = create_optimizer(settings["optimizer"], self.network, settings["lr"], settings["weight_decay"])
-        return one_cycle(optimizer, self._steps)
+        return one_cycle(self.make_optimizer(), self._steps)
 
     def predictor(self) -> DeepPredictor:
         return DeepPredictor(self, folded(self.network, keep_embeddings=True))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 
 from mdc_lightning.data import Batch
@@ -12,7 +11,6 @@ from mdc_lightning.errors import check, listed, note
 from mdc_lightning.inputs import photo
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.deep import MultiHead
-from mdc_lightning.modules.optimizers import one_cycle
 from mdc_lightning.schema import Spec
 
 _JUDGED_ROWS = 256
@@ -69,19 +67,15 @@ class FineTuned(MultiHead):
         photos = random_symmetries(batch.inputs[photo.NAME], self.symmetries)
         return super().losses(batch._replace(inputs=batch.inputs | {photo.NAME: photos}))
 
-    def optimisation(self) -> OptimizerLRSchedulerConfig:
+    def make_optimizer(self) -> torch.optim.Optimizer:
         from timm.optim import param_groups_layer_decay
 
         settings, backbone = self.hparams, self.network.backbone
-        if settings["compile"]:
-            self.network.compile()
         groups = param_groups_layer_decay(backbone, settings["weight_decay"], layer_decay=settings["layer_decay"])
         for group in groups:
             group["lr"] = settings["backbone_lr"] * group["lr_scale"]
         others = [own for name, own in self.network.named_parameters() if not name.startswith("backbone.")]
-        optimizer = torch.optim.AdamW([*groups, {"params": others}], settings["lr"], weight_decay=0, fused=True)
-        self._steps = max(1, self.trainer.estimated_stepping_batches)
-        return one_cycle(optimizer, self._steps)
+        return torch.optim.AdamW([*groups, {"params": others}], settings["lr"], weight_decay=0, fused=True)
 
 
 def _keeps_labels(was_right: Tensor, is_right: Tensor, labels: Tensor) -> bool:

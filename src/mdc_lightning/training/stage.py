@@ -100,7 +100,7 @@ def trainer_settings(
     if given["logger"] in (None, True):
         settings["logger"] = CSVLogger(folder, "logs")
     if on_gpu(given) and module.mixed_precision:
-        mixed = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        mixed = "bf16-mixed" if has_native_bfloat16(torch.device("cuda")) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
         settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
     elif module.hparams.get("pretrained") and given["accelerator"] in ("auto", "cpu") and not on_gpu(given):
