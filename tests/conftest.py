@@ -8,7 +8,7 @@ if not os.environ.get("MDC_TEST_DOWNLOADS"):
 
 import pytest
 import torch
-from helpers import TINY, make_features, make_photos
+from helpers import TINY, make_features, make_photos, weights_for
 
 from mdc_lightning.cli import main
 from mdc_lightning.errors import note
@@ -37,6 +37,15 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def features(tmp_path_factory):
     return make_features(tmp_path_factory.mktemp("features") / "table.csv")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Settings that put tiny networks with random weights in the place of the pretrained ones."""
+    folder = tmp_path_factory.mktemp("weights")
+    for name in ("test_vit", "test_efficientnet"):
+        weights_for(name, folder / name)
+    return {"model.encoder": "test_vit", "model.weights": str(folder)}
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 from PIL import Image
 from pytorch_lightning import Trainer, seed_everything
+from safetensors.torch import save_file
 
 from mdc_lightning.checkpoints import write_checkpoint
 
@@ -49,6 +52,15 @@ def make_features(path, rows=300, seed=0):
     table["kind"] = np.where(table.shop == "north", "01", np.where(table.x2 > 500, "2", "3.0"))
     table.to_csv(path, index=False)
     return path
+
+
+def weights_for(name, folder):
+    """Save a timm model's random weights, to stand in for pretrained ones."""
+    torch.manual_seed(0)
+    stock = timm.create_model(name).eval()
+    folder.mkdir(exist_ok=True)
+    save_file(stock.state_dict(), folder / "model.safetensors")
+    return stock
 
 
 def read(path):

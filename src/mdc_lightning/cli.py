@@ -62,7 +62,10 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--labels", nargs="+", metavar="COLUMN", help="the label columns")
     for each in (run, inspect, compare):
         each.add_argument("--inputs", nargs="+", metavar="COLUMN", help="the input columns; short for --data.features")
-    for each, recipes in ((run, "fast (the default), scratch, paper, best, mcc"), (compare, "study (the default)")):
+    for each, recipes in (
+        (run, "fast (the default), scratch, best, compact, paper, mcc"),
+        (compare, "study (the default)"),
+    ):
         each.add_argument("--out", required=each is compare, metavar="DIR", help="the same command resumes this folder")
         each.add_argument("--recipe", help=f"{recipes}, or a YAML file")
         each.add_argument("--modalities", nargs="+", type=int, metavar="WIDTH", help="MCC's groups of feature columns")
@@ -76,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--methods", nargs="+", metavar="METHOD", help="names, or method configs; all by default")
     compare.add_argument("--seeds", nargs="+", type=int, metavar="N", help="of training; 0 1 2 by default")
     compare.add_argument("--folds", type=int, metavar="K", help="cross-validate over all the rows")
+    compare.add_argument("--frozen", action="store_true", help="compare on a frozen encoder's cached features")
     classify.add_argument("inputs", metavar="INPUT", help="a photo, a folder or a table")
     classify.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .jsonl; standard output by default")
     classify.add_argument("--min-accuracy", type=float, metavar="A", help="mark cells for review, so the rest reach A")
@@ -111,7 +115,7 @@ def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
 def _parse_value(key: str, text: str) -> Any:
     """Scalars stay text until their setting's type is known, so that a class called ``no`` or ``01`` survives."""
     is_marker = key.rpartition(".")[2] in _MARKERS
-    is_typed = bool({"trainer", "max_rows", "min_val_rows", "search", "base_options"} & set(key.split(".")))
+    is_typed = bool({"trainer", "max_rows", "min_val_rows", "framed", "search", "base_options"} & set(key.split(".")))
     is_nested = text.startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
     try:
         if is_typed or (text == "null" and not is_marker):

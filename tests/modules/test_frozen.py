@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import timm
 import torch
 import yaml
-from helpers import finish, make_photos, read, start, trainer
+from helpers import finish, make_photos, make_scenes, read, start, trainer, weights_for
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.kernel_ridge import KernelRidge
@@ -18,24 +19,12 @@ from torch.testing import assert_close
 
 from mdc_lightning import InputError, load, run
 from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.data.series import with_series
 from mdc_lightning.decisions.blending import blend
 from mdc_lightning.networks import kernel
 from mdc_lightning.networks.encoder import Encoder
+from mdc_lightning.workflows.compare import compare
 from mdc_lightning.workflows.score import score
-
-
-def weights_for(name, folder):
-    torch.manual_seed(0)
-    stock = timm.create_model(name).eval()
-    save_file(stock.state_dict(), folder / "model.safetensors")
-    return stock
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("weights")
-    weights_for("test_vit", folder)
-    return {"model.encoder": "test_vit", "model.weights": str(folder)}
 
 
 @pytest.fixture
@@ -91,11 +80,11 @@ def test_each_photo_is_encoded_once_and_the_model_opens_alone(tiny, encoded, tmp
     table[:80].to_csv("t.csv", index=False)
     shutil.copytree(tiny["model.weights"], "weights")
     first = run("t.csv", "a", settings=tiny | {"model.weights": "weights"})
-    assert first["test"]["h_acc"] > 0.9 and sum(encoded) <= 80 + 8  # Lightning's own validation does not use the cache.
+    assert first["test"]["h_acc"] > 0.9 and sum(encoded) == 80
     encoded.clear()
     table.assign(type=table["type"].str.upper())[::-1].to_csv("u.csv", index=False)
     run("u.csv", "b", settings=tiny)
-    assert 20 <= sum(encoded) <= 20 + 10
+    assert sum(encoded) == 20
     shutil.rmtree("weights")
     mdc("classify", "a", "t.csv", "--out=o.csv")
     assert score("o.csv", "a")["test"]["h_acc"] == first["test"]["h_acc"]
@@ -165,21 +154,35 @@ def test_two_processes_give_one_model(photos, tiny):
     assert out.count("H-Acc") == 1 and float(out.splitlines()[1].split()[1]) > 90
 
 
+def test_second_shots_do_not_flatter_the_confidences(tiny, tmp_path):
+    """Each scene is shot three times, and its label is a coin's. So only a series that was trained on is known."""
+    scenes, rng, records = make_scenes(tmp_path, 80), np.random.default_rng(0), []
+    for name in scenes["image"]:
+        coin = rng.choice(["heads", "tails"])
+        for shot in range(3):
+            Image.open(name).crop((shot, 0, 46 + shot, 48)).save(f"{name}.{shot}.png")
+            records.append({"image": f"{name}.{shot}.png", "coin": coin})
+    pd.DataFrame(records).to_csv("t.csv", index=False)
+    assert len(np.unique(ImageTableDataModule("t.csv").prepared.groups)) > 200  # They are no copies.
+    run("t.csv", "run", settings=tiny)
+    fresh = load("run").classify(make_scenes(tmp_path, 50, first=100)[["image"]], min_accuracy=0.8)
+    assert fresh["coin_review"].all() and fresh["coin_confidence"].mean() < 0.65
+
+
+def test_a_series_is_one_group_unless_it_is_all_of_a_class():
+    shots, labels = (np.array([0, 2, 4]), np.array([1, 3, 5])), np.array([[0], [0], [0], [0], [1], [1]])
+    assert with_series(np.arange(6), shots, labels).tolist() == [0, 0, 1, 1, 2, 3]
+
+
 @pytest.mark.slow
-def test_the_best_recipe_finds_the_flips_that_keep_the_labels_and_ends_in_one_model(tiny, tmp_path, caplog):
-    """The place of the bar is a label, so a photo may be mirrored, but not turned."""
-    settings = tiny | {"stages.pretrained.model.backbone": "test_vit@112", "trainer.max_epochs": 2}
-    settings |= {"data.val_fraction": 0.3, "data.batch_size": 16, "stages.pretrained.model.backbone_lr": 1e-3}
-    assert run(make_photos(tmp_path, 200), "run", "best", settings=settings)["test"]["h_acc"] > 0.9
-    assert "labels true: 'mirror'." in caplog.text
-    tuned, frozen = load("run/pretrained").module.network.backbone, load("run/frozen").module.network.encoder.backbone
-    moved = [
-        (new.mlp.fc1.weight - old.mlp.fc1.weight).norm() for new, old in zip(tuned.blocks, frozen.blocks, strict=True)
-    ]
-    assert 0 < moved[0] < moved[-1] < 0.5 * frozen.blocks[-1].mlp.fc1.weight.norm()
-    for stage in ("frozen", "pretrained", "merged"):
-        shutil.rmtree(f"run/{stage}")
-    assert len(load("run").classify("images")) == 200
+def test_the_twelve_methods_are_compared_on_features_that_are_encoded_once(tiny, photos, encoded):
+    run(photos, "run", settings=tiny)
+    encoded.clear()
+    settings = {"data.encoder": "test_vit", "data.encoder_weights": tiny["model.weights"], "trainer.max_epochs": 5}
+    table = compare(photos, "study", seeds=[0], frozen=True, settings=settings | {"data.batch_size": 16})
+    assert len(table) == 12 and read("study/runs.csv")["h_acc"].astype(float).min() > 0.8 and not encoded
+    with pytest.raises(InputError, match="cannot label photos"):
+        run(photos, "other", settings=settings)
 
 
 @pytest.mark.download

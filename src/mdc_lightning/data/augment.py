@@ -1,10 +1,15 @@
 """Augmentation of a whole uint8 batch ``(rows, height, width, 3)``, on whatever device it lies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import affine_grid, grid_sample, pad
+
+from mdc_lightning.networks.views import SYMMETRIES
+
+# A random crop keeps at least this share of each side, and its centre moves by up to this share of a side.
+_SMALLEST_CROP, _FARTHEST_MOVE = 0.7, 0.12
 
 
 def random_shift(photos: Tensor, pixels: int) -> Tensor:
@@ -16,16 +21,27 @@ def random_shift(photos: Tensor, pixels: int) -> Tensor:
     return windows[torch.arange(rows, device=photos.device), down, across].reshape(photos.shape)
 
 
-SYMMETRIES: dict[str, Callable[[Tensor], Tensor]] = {
-    "mirror": lambda photos: photos.flip(2),
-    "upside down": lambda photos: photos.flip(1),
-    "quarter turn": lambda photos: photos.rot90(1, (1, 2)).contiguous(),
-}
+def random_crop(photos: Tensor) -> Tensor:
+    """Stretch a random part of each photo to its whole size."""
+    scales, moves = torch.rand(2, len(photos), 2, device=photos.device)
+    sides = torch.diag_embed(_SMALLEST_CROP + (1 - _SMALLEST_CROP) * scales)
+    centres = 2 * _FARTHEST_MOVE * (2 * moves - 1)  # The grid runs from -1 to 1.
+    planes = photos.permute(0, 3, 1, 2).float()
+    with torch.autocast(photos.device.type, enabled=False):
+        grid = affine_grid(torch.cat([sides, centres[..., None]], dim=2), list(planes.shape), align_corners=False)
+        cropped = grid_sample(planes, grid, padding_mode="border", align_corners=False)
+    return cropped.round().byte().permute(0, 2, 3, 1).contiguous()
 
 
-def random_symmetries(photos: Tensor, names: Sequence[str]) -> Tensor:
-    """Apply each of some ``SYMMETRIES`` to about half the photos."""
+AUGMENTATIONS = {**SYMMETRIES, "crop": random_crop}
+
+
+def augmented(photos: Tensor, names: Sequence[str]) -> Tensor:
+    """Apply each of some flips and turns to about half the photos, and a ``crop`` to all."""
     for name in names:
-        chosen = torch.rand(len(photos), 1, 1, 1, device=photos.device) < 0.5
-        photos = torch.where(chosen, SYMMETRIES[name](photos), photos)
+        if name in SYMMETRIES:
+            chosen = torch.rand(len(photos), device=photos.device) < 0.5
+            photos = photos.index_put([chosen], SYMMETRIES[name](photos[chosen]))
+        else:
+            photos = AUGMENTATIONS[name](photos)
     return photos

@@ -135,6 +135,10 @@ class TableDataModule(LightningDataModule):
         """Let some inputs read the table."""
         return InputRows.read(table, inputs)
 
+    def prepare(self) -> PreparedTable:
+        """Split the table, and encode it for a new model."""
+        return for_training(self)
+
     def declared_classes(self) -> dict[str, list[str]]:
         """By dimension, the classes that the file itself declares."""
         return {}
@@ -219,7 +223,7 @@ class TableDataModule(LightningDataModule):
     @cached_property
     def prepared(self) -> PreparedTable:
         """The table as a new model gets it."""
-        return for_training(self)
+        return self.prepare()
 
     def prepared_for(self, schema: Schema, provenance: Provenance, fitting: bool = False) -> PreparedTable:
         """The table as some model gets it: by its classes and preprocessing, and knowing the rows that it has seen."""
@@ -271,10 +275,9 @@ class TableDataModule(LightningDataModule):
         def epoch() -> int:
             return self.trainer.current_epoch if self.trainer else 0
 
-        table = self._served
-        return self._share(
-            ShuffledBatches(table.inputs, table.target, table.rows("train"), self.batch_size, epoch=epoch)
-        )
+        table, module = self._served, self.trainer.lightning_module if self.trainer else None
+        rows = table.training_rows(getattr(module, "learns_from_unlabelled", False))
+        return self._share(ShuffledBatches(table.inputs, table.target, rows, self.batch_size, epoch=epoch))
 
     def val_dataloader(self) -> Batches | list[Batches]:
         fitting = self.trainer is not None and self.trainer.state.fn == "fit"

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdc_lightning.inputs.cache import Photos
 from mdc_lightning.labels import MISSING
 
 FILLER = -1
@@ -99,6 +100,7 @@ def on_device(inputs: Inputs, device: torch.device) -> Inputs:
 
 def copy_to_gpu(inputs: Mapping[str, Any], device: torch.device) -> Inputs:
     """All the rows' inputs on a GPU, if they are in memory and take under a quarter of what is free; or else none."""
+    inputs = {name: values.pixels if isinstance(values, Photos) else values for name, values in inputs.items()}
     in_memory = all(isinstance(values, np.ndarray) for values in inputs.values())
     if not in_memory or sum(values.nbytes for values in inputs.values()) >= torch.cuda.mem_get_info(device)[0] / 4:
         return {}

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
-from mdc_lightning.data.augment import random_shift, random_symmetries
+from mdc_lightning.data.augment import augmented, random_shift
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
+from mdc_lightning.data.encoded import as_feature_table
+from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.base import Input
@@ -17,12 +20,12 @@ from mdc_lightning.inputs.paths import IMAGE_COLUMN, choose_pattern, given_patte
 from mdc_lightning.inputs.photo import PhotoInput
 from mdc_lightning.inputs.roles import Wishes
 from mdc_lightning.inputs.trees import read_tree
+from mdc_lightning.networks.encoder import SIZE_STEP, Encoder, find_weights
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.table import Table
 
 _SIZES = range(8, 1025)
-_SIZE_STEP = 56  # Few sizes, so that a growing table seldom changes its own.
 
 
 class ImageDataModule(TableDataModule):
@@ -38,6 +41,9 @@ class ImageDataModule(TableDataModule):
         max_megapixels: Where ``image_size`` is None, a large set's photos shrink until together they have no more than
             this, which bounds the work. They stay at least 112 pixels.
         min_image_size: Where ``image_size`` is None, smaller photos are enlarged to this.
+        encoder: A timm model whose frozen features take the photos' place, so that methods are compared in seconds.
+            Models of such data take those features, and cannot label photos.
+        encoder_weights: A folder that holds its ``model.safetensors``, in place of a download.
 
     Attributes:
         pattern: What makes a row's path from its cells, where the user has said so.
@@ -55,6 +61,8 @@ class ImageDataModule(TableDataModule):
         max_cache_gb: float = 50.0,
         max_megapixels: float | None = None,
         min_image_size: int = 32,
+        encoder: str | None = None,
+        encoder_weights: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -64,10 +72,11 @@ class ImageDataModule(TableDataModule):
         self.image_size, self.max_image_size, self.shift, self.flip = image_size, max_image_size, shift, flip
         self.skip_unreadable, self.max_cache_gb = skip_unreadable, max_cache_gb
         self.max_megapixels, self.min_image_size = max_megapixels, min_image_size
+        self.encoder, self.encoder_weights = encoder, encoder_weights
 
     @property
     def augments(self) -> bool:
-        return bool(self.shift or self.flip)
+        return bool(self.shift or self.flip) and not self.encoder
 
     @property
     def _parent_photo(self) -> PhotoInput | None:
@@ -89,8 +98,12 @@ class ImageDataModule(TableDataModule):
         largest = self.max_image_size
         if self.max_megapixels:
             affordable = math.sqrt(1e6 * self.max_megapixels / len(table))
-            largest = min(largest, _SIZE_STEP * max(2, int(affordable / _SIZE_STEP)))
+            largest = min(largest, SIZE_STEP * max(2, int(affordable / SIZE_STEP)))
         return PhotoInput.for_table(table, self.image_size, self.min_image_size, largest)
+
+    def photo_aspect(self) -> float:
+        """How many times as wide as high the photos usually are."""
+        return photo.usual_aspect(self.roles.table, self.photo_pattern(self.roles.table))
 
     def create_inputs(self) -> dict[str, Input]:
         table, parent = self.roles.table, self._parent_photo
@@ -99,12 +112,20 @@ class ImageDataModule(TableDataModule):
         own = replace(parent, size=self.image_size or parent.size, pattern=self.photo_pattern(table))
         return super().create_inputs() | {photo.NAME: own}
 
+    def prepare(self) -> PreparedTable:
+        if not self.encoder:
+            return super().prepare()
+        weights, table = find_weights(self.encoder, self.encoder_weights), super().prepare()
+        check(list(table.schema.shapes) == [photo.NAME], "data.encoder takes photos alone. Leave out the other inputs.")
+        encoder = Encoder(self.encoder, table.schema.main.shape[0], weights)
+        return as_feature_table(table, encoder.to("cuda" if torch.cuda.is_available() else "cpu"))
+
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        if self.trainer is None or not self.trainer.training:
+        if self.trainer is None or not self.trainer.training or not self.augments:
             return batch
         photos = batch.inputs[photo.NAME]
         photos = random_shift(photos, self.shift) if self.shift else photos
-        photos = random_symmetries(photos, ["mirror"] if self.flip else [])
+        photos = augmented(photos, ["mirror"] if self.flip else [])
         return batch._replace(inputs=batch.inputs | {photo.NAME: photos})
 
 

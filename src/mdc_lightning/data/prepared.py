@@ -12,6 +12,7 @@ import torch
 from mdc_lightning.data.batches import Batches
 from mdc_lightning.data.held_out import scored_rows
 from mdc_lightning.errors import check, listed, note
+from mdc_lightning.labels import MISSING
 from mdc_lightning.schema import Provenance, Recall, Schema
 from mdc_lightning.tables.sides import NAMES, UNUSED
 
@@ -54,6 +55,11 @@ class PreparedTable:
         return torch.from_numpy(self.schema.labels.encode(self.cells))
 
     @property
+    def learnable_target(self) -> torch.Tensor:
+        """``(rows, dimensions)``, in which a class that no training row has counts as missing."""
+        return self.target.masked_fill(self.target >= torch.tensor(self.schema.labels.num_classes), MISSING)
+
+    @property
     def split(self) -> np.ndarray:
         """``(rows,)`` codes from :mod:`~mdc_lightning.tables.sides`."""
         return self.recall.side
@@ -61,6 +67,15 @@ class PreparedTable:
     def rows(self, split: str) -> np.ndarray:
         """The positions of the model's ``train``, ``val`` or ``test`` rows."""
         return np.flatnonzero(self.split == NAMES[split])
+
+    def labelled_rows(self, split: str) -> np.ndarray:
+        """As :meth:`rows`, without those that have no label at all."""
+        rows = self.rows(split)
+        return rows[(self.target.numpy()[rows] >= 0).any(1)]
+
+    def training_rows(self, unlabelled_too: bool) -> np.ndarray:
+        """The positions of the rows that make an epoch. Only a student has a use for those with no label."""
+        return self.rows("train") if unlabelled_too else self.labelled_rows("train")
 
     @property
     def usable_rows(self) -> np.ndarray:

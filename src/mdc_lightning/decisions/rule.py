@@ -47,6 +47,10 @@ class DecisionRule(nn.Module):
         priors = self.log_prior.split(self.num_classes)
         return [z.float() - self.strength[j] * priors[j] for j, z in enumerate(logits)]
 
+    def leaning(self, logits: Sequence[Tensor]) -> list[Tensor]:
+        """The ranking at the calibrated scale: what a student should learn in order to answer alike."""
+        return [self.calibration[j, 0] * z for j, z in enumerate(self.ranking(logits))]
+
     def forward(self, logits: Sequence[Tensor]) -> Predictions:
         priors = self.log_prior.split(self.num_classes)
         scale, shift = self.calibration.unbind(1)

@@ -1,6 +1,7 @@
 """Photos decoded once into a memory-mapped uint8 file, which all processes of a node share."""
 
 import io
+import mmap
 import os
 import shutil
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from mdc_lightning.inputs.levels import Levels
 _VERSION = 2
 _CHUNK_BYTES = 8 << 20
 _MOST_IN_MEMORY = 2e9
+_MOST_RESIDENT = 1e9
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Photos:
         errors: By position, why a photo could not be read.
         digests: ``(photos,)`` fingerprints of the pixels, where the photos are for training or scoring.
         sketches: ``(photos, width)``, by which near copies are found.
+        mapping: The file behind ``pixels``, where that is too large for the pages that were read to stay in memory.
     """
 
     files: Sequence[Photo]
@@ -45,10 +48,14 @@ class Photos:
     errors: dict[int, str] = field(default_factory=dict)
     digests: np.ndarray | None = None
     sketches: np.ndarray | None = None
+    mapping: mmap.mmap | None = None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         if self.pixels is not None:
-            return self.pixels[rows]
+            pixels = self.pixels[rows]
+            if self.mapping:  # The system may still cache the pages, but they no longer count as this process's.
+                self.mapping.madvise(mmap.MADV_DONTNEED)
+            return pixels
         pixels, errors = load_images([self.files[row] for row in rows], self.size, self.levels)
         for position, reason in errors.items():
             raise InputError(
@@ -117,11 +124,15 @@ def _build(photos: Photos, index: Path, max_bytes: float) -> None:
 
 
 def _open(photos: Photos, index: Path) -> Photos:
-    file = index.with_suffix(".pixels")
-    pixels = np.memmap(file, np.uint8, "r", shape=photos.shape).view(np.ndarray) if file.exists() else None
+    if (path := index.with_suffix(".pixels")).exists():
+        with path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        releases = photos.nbytes > _MOST_RESIDENT and hasattr(mapping, "madvise")
+        pixels = np.frombuffer(mapping, np.uint8).reshape(photos.shape)
+        photos = replace(photos, pixels=pixels, mapping=mapping if releases else None)
     with np.load(index) as saved:
         errors = dict(zip(saved["rows"].tolist(), saved["reasons"].tolist(), strict=True))
-        return replace(photos, pixels=pixels, errors=errors, digests=saved["digests"], sketches=saved["sketches"])
+        return replace(photos, errors=errors, digests=saved["digests"], sketches=saved["sketches"])
 
 
 def _decode(photos: Photos, file: BinaryIO | None) -> Photos:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import ExifTags, Image
 
 from mdc_lightning.errors import check
 from mdc_lightning.inputs.base import Input
@@ -23,6 +23,7 @@ from mdc_lightning.tables.table import Table
 NAME = "image"
 _SIZE_SAMPLE, _LEVEL_SAMPLE = 64, 500
 _PREVIEW_SIZE = 128
+_QUARTER_TURNS = (5, 6, 7, 8)  # Among EXIF's orientations.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class PhotoInput(Input):
         return replace(photos, pixels=pixels, errors=errors)
 
     def encode(self, values: Photos, table: Table) -> np.ndarray | Photos:
-        return values if values.pixels is None else values.pixels
+        return values if values.pixels is None or values.mapping else values.pixels
 
     def identify(self, values: Photos) -> np.ndarray:
         assert values.digests is not None
@@ -102,6 +103,15 @@ class PhotoInput(Input):
 
     def describe(self) -> dict[str, Any]:
         return {"image_size": self.size, "resize": RESIZE_RULE} | ({"levels": self.levels} if self.levels else {})
+
+
+def usual_aspect(table: Table, pattern: str) -> float:
+    """The median of width over height in a sample of a table's photos, as they are shown."""
+    aspects = []
+    for image in _sample(sorted(locate(image_names(table, pattern), table.root)), _SIZE_SAMPLE):
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        aspects.append(image.height / image.width if on_its_side else image.width / image.height)
+    return round(median(aspects or [1.0]), 2)
 
 
 def _sample(paths: Sequence[str], about: int) -> Iterator[Image.Image]:

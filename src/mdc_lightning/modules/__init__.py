@@ -2,6 +2,7 @@
 
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.classical import ClassicalBaseline
+from mdc_lightning.modules.compact import CompactStudent
 from mdc_lightning.modules.deep import DimensionTeacher, MultiEmbedding, MultiHead
 from mdc_lightning.modules.fine_tuned import FineTuned
 from mdc_lightning.modules.frozen import FrozenHeads
@@ -11,6 +12,7 @@ from mdc_lightning.modules.student import FusionStudent
 
 __all__ = [
     "ClassicalBaseline",
+    "CompactStudent",
     "DimensionTeacher",
     "FineTuned",
     "FrozenHeads",

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.schema import Provenance, Spec, pack_spec, unpack_spec
 from mdc_lightning.tables.sides import TEST, TRAIN, VAL
 
+Peer = TypeVar("Peer", bound="MDCModule")
+
 
 class MDCModule(LightningModule):
     """A method is a network and a loss: a subclass gives ``forward``, ``losses`` and ``optimisation``.
@@ -43,6 +45,7 @@ class MDCModule(LightningModule):
         structure: The settings that trained weights depend on, which a checkpoint therefore fixes.
         by_gradient: False for a method that ``initialise`` fits whole, in one process.
         mixed_precision: Whether the command line trains it so on a GPU.
+        learns_from_unlabelled: Whether its epochs include the training rows that have no label.
         fine_tuning_recipe: The default recipe for a model that starts from this one.
         schema: What it takes from a row, and all the data's dimensions.
         provenance: The rows that it has seen.
@@ -56,6 +59,7 @@ class MDCModule(LightningModule):
     structure: ClassVar[tuple[str, ...]] = ()
     by_gradient: ClassVar[bool] = True
     mixed_precision: ClassVar[bool] = False
+    learns_from_unlabelled: ClassVar[bool] = False
     fine_tuning_recipe: ClassVar[str] = "finetune"
     prepared: PreparedTable
 
@@ -295,6 +299,13 @@ class MDCModule(LightningModule):
 
     # Learning from other models.
 
+    def load_peer(self, kind: type[Peer], source: str, role: str) -> Peer:
+        """Open a model of the same data, in order to learn from it. ``role`` is what messages call it."""
+        peer = kind.load_from_checkpoint(source)
+        self.check_same_data(peer, f"{role} {source}")
+        self.learn_from(peer, f"{role} {source}")
+        return peer
+
     def check_same_data(self, other: "MDCModule", role: str) -> None:
         """Refuse a model that mislabels our classes, or that encodes our rows differently."""
         mine, theirs = self.schema, other.schema
@@ -326,5 +337,5 @@ class MDCModule(LightningModule):
 def sources(settings: Mapping[str, Any]) -> list[str]:
     """The other models that a module's settings name."""
     several = [name for key in ("teachers", "members") for name in settings.get(key) or []]
-    single = [settings.get(key) for key in ("init_from", "features_from", "symmetries_from")]
+    single = [settings.get(key) for key in ("init_from", "features_from")]
     return [str(name) for name in (*several, *single) if name]

@@ -61,9 +61,7 @@ class ClassicalBaseline(MDCModule):
 
         settings, seed = self.hparams, int(os.environ.get("PL_GLOBAL_SEED", 0))
         if source := settings["features_from"]:
-            trained = MultiHead.load_from_checkpoint(source)
-            self.check_same_data(trained, f"features_from {source}")
-            self.learn_from(trained, f"features_from {source}")
+            trained = self.load_peer(MultiHead, source, "features_from")
             self._hold(trained.backbone, trained.network.state_dict())
         estimators = {
             "br": BinaryRelevance(),

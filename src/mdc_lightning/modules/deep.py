@@ -7,8 +7,10 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from mdc_lightning.data import Batch
+from mdc_lightning.data.augment import AUGMENTATIONS, augmented
 from mdc_lightning.data.batches import Batches, Inputs, on_device
-from mdc_lightning.errors import check
+from mdc_lightning.errors import check, choices
+from mdc_lightning.inputs import photo
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.losses import Imbalance, ImbalanceLoss, prior_shift
 from mdc_lightning.modules.base import MDCModule
@@ -16,6 +18,7 @@ from mdc_lightning.modules.optimizers import OptimizerName, create_optimizer, on
 from mdc_lightning.modules.predictor import DeepPredictor
 from mdc_lightning.networks.backbones import create_backbone
 from mdc_lightning.networks.classifier import Classifier, Outputs
+from mdc_lightning.networks.cpu_training import adapt_to_cpu_training
 from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.networks.folding import folded
@@ -28,7 +31,7 @@ class MultiHead(MDCModule):
 
     Args:
         backbone: Any timm model, or ``small``, for photos; ``mlp`` for feature rows. By default ``resnet18`` or
-            ``mlp``, whichever the data needs. A name such as ``small@64`` shrinks larger photos to 64 pixels first.
+            ``mlp``, whichever the data needs. It may end in a view of the photo, as in ``small@64``.
         pretrained: Start from timm's weights.
         init_from: Start from this checkpoint's weights, matching dimensions and classes by name.
         imbalance: The loss: one for all dimensions, or a mapping by dimension in which the others get ``none``.
@@ -40,6 +43,7 @@ class MultiHead(MDCModule):
         dropout: Near the backbone's end.
         compile: Run the network through ``torch.compile``.
         weights: With ``pretrained``, a folder that holds the backbone's ``model.safetensors``, in place of a download.
+        augment: Changes to make to training photos at random: ``mirror``, ``upside_down``, ``quarter_turn``, ``crop``.
     """
 
     structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
@@ -60,11 +64,16 @@ class MultiHead(MDCModule):
         dropout: float = 0.0,
         compile: bool = False,
         weights: str | None = None,
+        augment: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
         check(lr > 0 and weight_decay >= 0, "lr must be over 0, and weight_decay at least 0.")
         check(0 <= dropout < 1, f"dropout is {dropout}; it must be at least 0 and under 1.")
+        self.augment = augment or []
+        for name in self.augment:
+            check(name in AUGMENTATIONS, f"There is no augmentation {name!r}. {choices(name, AUGMENTATIONS)}")
+            check(photo.NAME in self.schema.shapes, "model.augment is for photos, and this table has none.")
         self.backbone = backbone or self.schema.main.backbone
         self.hparams["backbone"] = self.backbone
         kinds = self._per_dimension("imbalance", imbalance, "none")
@@ -112,7 +121,19 @@ class MultiHead(MDCModule):
     def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.network(inputs).logits
 
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.device.type == "cpu":
+            adapt_to_cpu_training(self.network)
+
+    def augmented(self, batch: Batch) -> Batch:
+        """A training batch as the network gets it."""
+        if not self.augment:
+            return batch
+        return batch._replace(inputs=batch.inputs | {photo.NAME: augmented(batch.inputs[photo.NAME], self.augment)})
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
+        batch = self.augmented(batch)
         return self.terms(self.network(batch.inputs), batch)
 
     def terms(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
@@ -142,7 +163,7 @@ class MultiHead(MDCModule):
         return Deployed(self.schema, folded(self.network), self.rule).eval()
 
     def child_settings(self) -> dict[str, Any]:
-        return {"backbone": self.backbone, "pretrained": False}
+        return {"backbone": self.backbone, "pretrained": False} | ({"augment": self.augment} if self.augment else {})
 
     @torch.no_grad()
     def embed(self, batches: Batches) -> list[Tensor]:

@@ -1,21 +1,13 @@
-"""A pretrained network, trained on gently and with the flips and turns that leave the labels true."""
+"""A pretrained network, trained on gently."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from mdc_lightning.data import Batch
-from mdc_lightning.data.augment import SYMMETRIES, random_symmetries
-from mdc_lightning.errors import check, listed, note
-from mdc_lightning.inputs import photo
-from mdc_lightning.modules.base import MDCModule
+from mdc_lightning.errors import check
 from mdc_lightning.modules.deep import MultiHead
+from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.schema import Spec
-
-_JUDGED_ROWS = 256
-# A symmetry that breaks a label, as a mirror turns b into d, costs its classes most of their rows.
-_MOST_LOST, _MOST_LOST_BY_A_CLASS, _FEWEST_OF_A_CLASS = 0.05, 0.5, 4
 
 
 class FineTuned(MultiHead):
@@ -24,8 +16,8 @@ class FineTuned(MultiHead):
     Args:
         backbone_lr: The peak rate of the backbone's last layer. ``lr`` is that of the heads.
         layer_decay: Each earlier layer's rate is this share of the next one's.
-        symmetries_from: The checkpoint of a model of the same data. The flips and turns under which it still gets the
-            validation rows right augment the training photos.
+        freeze_below: The first layers, whose rates would be under this share of ``backbone_lr``, are not trained. That
+            saves their part of the backward pass.
     """
 
     def __init__(
@@ -33,55 +25,32 @@ class FineTuned(MultiHead):
         spec: Spec,
         backbone_lr: float = 1e-4,
         layer_decay: float = 0.8,
-        symmetries_from: str | None = None,
+        freeze_below: float = 0.0,
         pretrained: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(spec, pretrained=pretrained, **kwargs)
-        check(backbone_lr > 0 and 0 < layer_decay <= 1, "backbone_lr must be over 0, and layer_decay from 0 to 1.")
-        self.symmetries: list[str] = []
-
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        if source := self.hparams["symmetries_from"]:
-            self.symmetries = self._safe_symmetries(MDCModule.load_from_checkpoint(source, self.device))
-            note(f"Flips and turns that keep the validation labels true: {listed(self.symmetries) or 'none'}.")
-
-    @torch.no_grad()
-    def _safe_symmetries(self, judge: MDCModule) -> list[str]:
-        self.check_same_data(judge, "symmetries_from")
-        rows = self.prepared.rows("val")
-        batches = self.prepared.batches(rows[:: max(1, len(rows) // _JUDGED_ROWS)], 32)
-        if not len(rows):
-            return []
-        target = self.prepared.target[batches.rows]
-        was_right, safe = judge.predict_all(batches).answers == target, []
-        for name, move in SYMMETRIES.items():
-            moved = [{photo.NAME: move(batch.inputs[photo.NAME].to(self.device))} for batch in batches]
-            is_right = torch.cat([judge.predict(inputs).answers for inputs in moved]).cpu() == target
-            if all(map(_keeps_labels, was_right.T, is_right.T, target.T)):
-                safe.append(name)
-        return safe
-
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        photos = random_symmetries(batch.inputs[photo.NAME], self.symmetries)
-        return super().losses(batch._replace(inputs=batch.inputs | {photo.NAME: photos}))
-
-    def make_optimizer(self) -> torch.optim.Optimizer:
         from timm.optim import param_groups_layer_decay
 
-        settings, backbone = self.hparams, self.network.backbone
-        groups = param_groups_layer_decay(backbone, settings["weight_decay"], layer_decay=settings["layer_decay"])
-        for group in groups:
-            group["lr"] = settings["backbone_lr"] * group["lr_scale"]
-        others = [own for name, own in self.network.named_parameters() if not name.startswith("backbone.")]
-        return torch.optim.AdamW([*groups, {"params": others}], settings["lr"], weight_decay=0, fused=True)
+        super().__init__(spec, pretrained=pretrained, **kwargs)
+        check(backbone_lr > 0 and 0 < layer_decay <= 1, "backbone_lr must be over 0, and layer_decay from 0 to 1.")
+        layers = param_groups_layer_decay(self.network.backbone, self.hparams["weight_decay"], layer_decay=layer_decay)
+        self._trained_layers = [layer for layer in layers if layer["lr_scale"] >= freeze_below]
+        self.network.backbone.requires_grad_(False)
+        for weight in (weight for layer in self._trained_layers for weight in layer["params"]):
+            weight.requires_grad_()
 
+    @classmethod
+    def fetch_weights(cls, settings: dict[str, Any]) -> None:
+        if settings["pretrained"] and not settings["init_from"]:
+            find_weights(str(settings["backbone"]), settings["weights"])
 
-def _keeps_labels(was_right: Tensor, is_right: Tensor, labels: Tensor) -> bool:
-    """Whether one dimension's accuracy holds, overall and in each class that has enough rows to tell."""
-    known = labels >= 0
-    if was_right.sum() - is_right.sum() > _MOST_LOST * known.sum():
-        return False
-    before, after = (labels[known].bincount(right[known].float()) for right in (was_right, is_right))
-    return not ((before >= _FEWEST_OF_A_CLASS) & (after < (1 - _MOST_LOST_BY_A_CLASS) * before)).any()
+    def initialise(self) -> None:
+        # Random heads would send large, meaningless gradients into the pretrained layers.
+        for head in self.network.heads:
+            head.get_parameter("weight").detach().mul_(0.01)
+        super().initialise()
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        groups = [layer | {"lr": self.hparams["backbone_lr"] * layer["lr_scale"]} for layer in self._trained_layers]
+        others = [own for name, own in self.named_parameters() if not name.startswith("network.backbone.")]
+        return torch.optim.AdamW([*groups, {"params": others}], self.hparams["lr"], weight_decay=0, fused=True)

@@ -10,32 +10,31 @@ import torch
 from torch import Tensor
 
 from mdc_lightning.data import Batch
-from mdc_lightning.data.batches import Batches, Inputs, on_device
+from mdc_lightning.data.batches import Batches, Inputs
+from mdc_lightning.data.encoded import encode_photos
+from mdc_lightning.data.series import second_shots, with_series
 from mdc_lightning.data.splits import Splitter
 from mdc_lightning.decisions.blending import blend_models
 from mdc_lightning.errors import check, note
-from mdc_lightning.files import digest
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.cache import digests_of
-from mdc_lightning.inputs.feature_cache import FeatureCache
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.deep import MultiHead
 from mdc_lightning.modules.predictor import DeepPredictor
-from mdc_lightning.networks.classifier import Classifier
 from mdc_lightning.networks.deployed import Deployed
-from mdc_lightning.networks.encoder import Encoder, find_weights, has_native_bfloat16
-from mdc_lightning.networks.frozen import FrozenClassifier
+from mdc_lightning.networks.encoder import DINOV2, Encoder, find_weights
+from mdc_lightning.networks.frozen import FrozenClassifier, Member
 from mdc_lightning.networks.kernel import anchor_count, fit_heads
 from mdc_lightning.networks.transfer import transfer
 from mdc_lightning.schema import Provenance, Spec
 from mdc_lightning.tables.sides import TRAIN, VAL
 
-DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 _FOLDS = 5
 # Validation rows guide the fit alone from this many; from fewer if the table names them on purpose.
 _ENOUGH_DRAWN, _ENOUGH_GIVEN = 500, 100
 _SCORE_TO_LOGIT = 8.0
+_BATCH = 32
 
 
 class _Rows(NamedTuple):
@@ -103,27 +102,26 @@ class FrozenHeads(MDCModule):
     def initialise(self) -> None:
         table, parent = self.prepared, self._load_parent()
         encoder = parent.network.encoder if parent else self._load_encoder()
-        rows = np.flatnonzero(np.isin(table.split, (TRAIN, VAL)) & (table.target >= 0).any(1).numpy())
+        rows = np.union1d(table.labelled_rows("train"), table.labelled_rows("val"))
         features, digests = self._encode(encoder.to(self.device), table.inputs[photo.NAME], rows)
-        # A class that only validation rows have is unknown to the model, like one of the test rows.
-        target = table.target[rows].masked_fill(table.target[rows] >= torch.tensor(self.labels.num_classes), -1)
+        target = table.learnable_target[rows]
         fitted = _Rows(features, target, digests)
         if parent:
             fitted = _Rows(*map(torch.cat, zip(fitted, self._remembered(parent), strict=True)))
 
         members, unseen = self._load_members(parent, rows)
-        folds = torch.full((len(fitted.target),), -1)
-        folds[: len(rows)] = torch.from_numpy(self._folds(rows))
-        anchors = torch.randperm(len(folds), generator=torch.Generator().manual_seed(self._seed))
-        anchors = anchors[: anchor_count(len(folds))]
+        anchors = torch.randperm(len(fitted.target), generator=torch.Generator().manual_seed(self._seed))
+        anchors = anchors[: anchor_count(len(anchors))]
         self.network = self._build(encoder, len(anchors), [])
         self.network.kernel.fit(fitted.features[anchors], encoder.widths)
+        folds = torch.full((len(fitted.target),), -1)
+        folds[: len(rows)], like_fresh = map(torch.from_numpy, self._folds(rows, features))
         scores = fit_heads(self.network.kernel, fitted.features, fitted.target, folds, list(self.network.heads))
 
         held = (folds[: len(rows)] >= 0).numpy()
         logits = [_SCORE_TO_LOGIT * own[: len(rows)][held] for own in scores]
         logits = self._blend(logits, members, rows[held], target[held], torch.from_numpy(unseen[held]))
-        guide = unseen[held] if self.network.members else np.ones(held.sum(), dtype=bool)
+        guide = like_fresh.numpy()[held] & (unseen[held] if self.network.members else True)
         self._guide = [own[guide] for own in logits], table.target[rows[held]][guide]
         is_val = table.split[rows[held]] == VAL
         self._kept = {
@@ -178,42 +176,46 @@ class FrozenHeads(MDCModule):
             note(f"The parent model remembers only {len(digests):,} of its rows. To lose none, add them to the table.")
         return _Rows(parent.network.kernel.anchors[absent], target[absent], digests[absent])
 
-    def _load_members(self, parent: "FrozenHeads | None", rows: np.ndarray) -> tuple[list[Classifier], np.ndarray]:
+    def _load_members(self, parent: "FrozenHeads | None", rows: np.ndarray) -> tuple[list[Member], np.ndarray]:
         """The trained networks that may join the heads, and which of some rows they have not trained on."""
-        members = []
-        for source in self.hparams["members"] or []:
-            member = MultiHead.load_from_checkpoint(source)
-            self.check_same_data(member, f"The member {source}")
-            self.learn_from(member, f"The member {source}")
-            members.append(self._adapted(member.network, member))
+        trained = [self.load_peer(MultiHead, source, "The member") for source in self.hparams["members"] or []]
+        members = [self._adapted(member.network, member, member.augment) for member in trained]
         if members or parent is None:
             return members, self.prepared.split[rows] == VAL
         known = self.provenance.ancestors.recall(self.provenance.own.rows, lambda: self.prepared.split)
-        return [self._adapted(network, parent) for network in parent.network.members], known.side[rows] != TRAIN
+        return [self._adapted(own, parent, own.symmetries) for own in parent.network.members], known.side[rows] != TRAIN
 
-    def _adapted(self, network: Any, owner: MDCModule) -> Classifier:
+    def _adapted(self, network: Any, owner: MDCModule, augment: list[str]) -> Member:
         """A copy of a network with our classes. It says nothing for or against one that it does not know."""
-        adapted = Classifier(network.name, self.schema.shapes, self.labels.num_classes)
+        adapted = Member(network.name, self.schema.shapes, self.labels.num_classes, augment)
         for weight in adapted.heads.parameters():
             weight.zero_()
         transfer(network, owner.labels, adapted, self.labels)
         return adapted.eval().to(self.device)
 
-    def _folds(self, rows: np.ndarray) -> np.ndarray:
-        """The fold in which each of some rows is held out, or -1."""
-        table = self.prepared
-        is_val = table.split[rows] == VAL
-        if is_val.sum() >= (_ENOUGH_GIVEN if VAL in table.given else _ENOUGH_DRAWN):
-            return np.where(is_val, 0, -1)
-        return Splitter(table.target[rows].numpy(), table.groups[rows], self._seed).deal(_FOLDS)
+    def _folds(self, rows: np.ndarray, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The fold in which each of some rows is held out, or -1; and whether it is then as hard as a fresh row."""
+        table, positions = self.prepared, np.arange(len(rows))
+        is_val, everywhere = table.split[rows] == VAL, np.ones(len(rows), dtype=bool)
+        if VAL in table.given and is_val.sum() >= _ENOUGH_GIVEN:
+            return np.where(is_val, 0, -1), everywhere
+        if is_val.sum() >= _ENOUGH_DRAWN:
+            first, second = second_shots(self.network.kernel, features, positions[is_val])
+            like_fresh = ~np.isin(positions, first[~is_val[second]])
+            if (is_val & like_fresh).sum() >= _ENOUGH_GIVEN:
+                return np.where(is_val, 0, -1), like_fresh
+        target = table.target[rows].numpy()
+        groups = with_series(table.groups[rows], second_shots(self.network.kernel, features, positions), target)
+        return Splitter(target, groups, self._seed).deal(_FOLDS), everywhere
 
     def _blend(
-        self, logits: list[Tensor], members: list[Classifier], rows: np.ndarray, target: Tensor, unseen: Tensor
+        self, logits: list[Tensor], members: list[Member], rows: np.ndarray, target: Tensor, unseen: Tensor
     ) -> list[Tensor]:
         """Scale the heads, and take on the members that help. Returns the rows' held-out logits under that blend."""
         priors, models = self.rule.log_prior.cpu().split(self.labels.num_classes), [logits]
         for member in members if unseen.any() else []:
-            parts = [member(on_device(batch.inputs, self.device)).logits for batch in self.prepared.batches(rows, 64)]
+            batches = self.prepared.batches(rows, _BATCH)
+            parts = [self.network.ask(member, batch.inputs[photo.NAME].to(self.device)) for batch in batches]
             models.append([torch.cat(own).cpu() for own in zip(*parts, strict=True)])
         kept, weights = blend_models([[own[unseen] for own in model] for model in models], target[unseen], priors)
         if len(kept) == 1:  # Without members, every held-out row can guide.
@@ -225,22 +227,13 @@ class FrozenHeads(MDCModule):
                 _scale(members[position - 1].heads[j], weight)
         return [torch.stack([models[m][j] for m in kept], dim=2) @ torch.tensor(w) for j, w in enumerate(weights)]
 
-    def _build(self, encoder: Encoder, anchors: int, members: list[Classifier]) -> FrozenClassifier:
+    def _build(self, encoder: Encoder, anchors: int, members: list[Member]) -> FrozenClassifier:
         network = FrozenClassifier(encoder, self.schema.shapes, self.labels.num_classes, anchors, members)
         network.exact = self.hparams["exact"]
         return network.requires_grad_(False).eval().to(self.device)
 
     def _encode(self, encoder: Encoder, photos: Any, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Some photos' features, through the cache, and the digests of their pixels."""
-        bfloat16 = not self.hparams["exact"] and has_native_bfloat16(self.device)
-        weights = [digest(own.cpu().contiguous().numpy().tobytes()) for own in encoder.state_dict().values()]
-        cache = FeatureCache((self.hparams["encoder"], weights, encoder.size, bfloat16), sum(encoder.widths))
-
-        def encode(pixels: np.ndarray) -> np.ndarray:
-            return encoder(torch.from_numpy(pixels).to(self.device), bfloat16).clamp(-6e4, 6e4).cpu().numpy()
-
-        features, digests = cache.get(photos, rows, encode)
-        return torch.from_numpy(features), torch.from_numpy(digests.astype(np.int64))
+        return encode_photos(encoder, photos, rows, self.hparams["exact"])
 
     # Scoring the table.
 
@@ -248,21 +241,25 @@ class FrozenHeads(MDCModule):
     def predict_all(self, batches: Batches) -> Predictions:
         features, _ = self._encode(self.network.encoder, batches.inputs[photo.NAME], batches.rows)
         parts = []
-        for batch, own in zip(batches, features.split(batches.size), strict=True):
-            logits = self.network(on_device(batch.inputs, self.device), own.to(self.device)).logits
-            parts.append(self.rule(self._held_out(logits, batch)).cpu())
+        for batch, own in zip(replace(batches, size=_BATCH), features.split(_BATCH), strict=True):
+            logits = self._held_out(batch.inputs[photo.NAME].to(self.device), own.to(self.device))
+            parts.append(self.rule(logits).cpu())
         return Predictions.cat(parts)
 
     def predict_held_out(self, batch: Batch) -> Predictions:
-        return self.rule(self._held_out(self(batch.inputs), batch))
+        return self.rule(self._held_out(batch.inputs[photo.NAME]))
 
-    def _held_out(self, logits: list[Tensor], batch: Batch) -> list[Tensor]:
+    def _held_out(self, photos: Tensor, features: Tensor | None = None) -> list[Tensor]:
         """The final heads know the validation rows, so those get the logits of the heads that did not."""
-        digests = torch.from_numpy(digests_of(batch.inputs[photo.NAME].cpu().contiguous().numpy()).astype(np.int64))
-        rows, kept = (digests[:, None] == self._kept["val_digests"]).nonzero().T
-        joined = torch.cat(logits, dim=1)
-        joined[rows] = self._kept["val_logits"][kept].to(joined)
-        return list(joined.split(self.labels.num_classes, dim=1))
+        digests = torch.from_numpy(digests_of(photos.cpu().contiguous().numpy()).astype(np.int64))
+        is_same = digests[:, None] == self._kept["val_digests"]
+        logits = torch.empty(len(photos), sum(self.labels.num_classes), device=self.device)
+        rows, kept = is_same.nonzero().T
+        logits[rows] = self._kept["val_logits"][kept].to(logits)
+        if (others := ~is_same.any(1)).any():
+            outputs = self.network(photos[others], None if features is None else features[others])
+            logits[others] = torch.cat(outputs.logits, dim=1).float()
+        return list(logits.split(self.labels.num_classes, dim=1))
 
     # The trained model.
 
@@ -284,14 +281,15 @@ class FrozenHeads(MDCModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["frozen"] = self._kept | {"members": [member.name for member in self.network.members]}
+        members = [{"backbone": member.name, "symmetries": member.symmetries} for member in self.network.members]
+        checkpoint["frozen"] = self._kept | {"members": members}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self._kept = dict(checkpoint["frozen"])
-        backbones = self._kept.pop("members")
+        described, shapes, sizes = self._kept.pop("members"), self.schema.shapes, self.labels.num_classes
         with torch.random.fork_rng(devices=[]):
-            members = [Classifier(name, self.schema.shapes, self.labels.num_classes) for name in backbones]
+            members = [Member(own["backbone"], shapes, sizes, own["symmetries"]) for own in described]
             encoder = Encoder(self.hparams["encoder"], self.schema.main.shape[0])
             self.network = self._build(encoder, len(self._kept["anchor_digests"]), members)
 

@@ -34,9 +34,7 @@ class MergedHeads(MultiHead):
     def initialise(self) -> None:
         networks = []
         for reference in self.hparams["members"]:
-            member = MultiHead.load_from_checkpoint(reference)
-            self.check_same_data(member, f"The member {reference}")
-            self.learn_from(member, f"The member {reference}")
+            member = self.load_peer(MultiHead, reference, "The member")
             plain = "+" not in member.backbone and not any(isinstance(h, CosineHead) for h in member.network.heads)
             check(
                 plain and member.columns == self.columns,

@@ -1,6 +1,6 @@
 """IMAM's second step: one M-Emb student learns from a frozen teacher per dimension."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -30,6 +30,8 @@ class FusionStudent(MultiEmbedding):
             this is done where it is exact: when there is no augmentation.
     """
 
+    learns_from_unlabelled: ClassVar = True
+
     def __init__(
         self,
         spec: Spec,
@@ -55,9 +57,7 @@ class FusionStudent(MultiEmbedding):
     def _load_teachers(self) -> list[Classifier]:
         found: dict[str, Classifier] = {}
         for reference in self.hparams["teachers"] or []:
-            teacher = DimensionTeacher.load_from_checkpoint(reference)
-            self.check_same_data(teacher, f"The teacher {reference}")
-            self.learn_from(teacher, f"The teacher {reference}")
+            teacher = self.load_peer(DimensionTeacher, reference, "The teacher")
             check(
                 self.phase != "embedding" or teacher.network.width == self.network.width,
                 f"The teacher {reference} has embeddings of width {teacher.network.width}, and the student of "
@@ -78,7 +78,7 @@ class FusionStudent(MultiEmbedding):
         for teacher in self.teachers:
             teacher.to(self.device)
         keep = self.hparams["keep_teacher_outputs"]
-        if keep or (keep is None and not self.data.augments):
+        if keep or (keep is None and not (self.data.augments or self.augment)):
             for batch in self.prepared.batches(self.prepared.rows("train")):
                 teacher_outputs = self._teach(on_device(batch.inputs, self.device))
                 self._kept = self._kept or [x.new_zeros(len(self.prepared.target), x.shape[1]) for x in teacher_outputs]

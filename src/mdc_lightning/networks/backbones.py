@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate
 
 from mdc_lightning.errors import InputError, check, choices
+from mdc_lightning.networks.views import Normalise, split_view
 
 DENSE_WIDTH = 256
 
@@ -27,38 +27,28 @@ def _dense(inputs: int, dropout: float) -> list[nn.Module]:
     ]
 
 
-def small_net(size: int, dropout: float) -> nn.Module:
+def small_net(shape: tuple[int, ...], dropout: float) -> nn.Module:
     """Four convolutions, ending in a 4×4 map that is flattened rather than averaged: position often matters."""
-    stride, padding = (1, 2) if size <= 32 else (2, 1)
+    stride, padding = (1, 2) if min(shape[:2]) <= 32 else (2, 1)
     return nn.Sequential(
         *_block(nn.Conv2d(3, 24, 4, stride, padding, bias=False)),
         *_block(nn.Conv2d(24, 64, 3, padding=1, bias=False)),
         *_block(nn.Conv2d(64, 128, 3, padding=1, bias=False)),
         *_block(nn.Conv2d(128, 128, 3, padding=1, bias=False), pool=False),
-        nn.Identity() if size in (32, 64) else nn.AdaptiveAvgPool2d(4),
+        nn.Identity() if shape[:2] in ((32, 32), (64, 64)) else nn.AdaptiveAvgPool2d(4),
         nn.Flatten(),
         *_dense(128 * 4 * 4, dropout),
     )
 
 
-def mlp(features: int, dropout: float) -> nn.Module:
+def mlp(shape: tuple[int, ...], dropout: float) -> nn.Module:
     """Two hidden layers."""
-    return nn.Sequential(*_dense(features, 0.0), *_dense(DENSE_WIDTH, dropout))
+    return nn.Sequential(*_dense(shape[0], 0.0), *_dense(DENSE_WIDTH, dropout))
 
 
-# By name: how many axes a row of its input has, and what builds it from the length of the first.
+# By name: how many axes a row of its input has, and what builds it from that row's shape.
 BUILT_IN = {"small": (3, small_net), "mlp": (1, mlp)}
 _WHICH = "'mlp' is for feature tables, and 'small' and timm's models for photos."
-
-
-def split_view(name: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
-    """A backbone such as ``small@64`` sees larger photos shrunk to 64 pixels. Gives its name, and the shape it sees."""
-    bare, _, most = name.partition("@")
-    if not most or "+" in name:
-        return name, shape
-    check(most.isdecimal() and int(most) >= 8 and len(shape) == 3, f"backbone is {name!r}; write it as in 'small@64'.")
-    size = min(shape[0], int(most))
-    return bare, (size, size, 3)
 
 
 def create_backbone(
@@ -67,19 +57,21 @@ def create_backbone(
     """Build a backbone.
 
     Args:
-        name: A built-in one or a timm model, or several joined by ``+``.
-        shape: Of one input: ``(size, size, 3)`` or ``(features,)``.
+        name: A built-in one or a timm model, perhaps with a view after ``@``; or several joined by ``+``.
+        shape: Of one input: ``(height, width, 3)`` or ``(features,)``.
         dropout: Near its end.
         pretrained: Load timm's weights, or those in this file.
     """
     if "+" in name:
         return Branches(_branch(part, shape, dropout, bool(pretrained)) for part in name.split("+"))
-    name, shape = split_view(name, shape)
+    if len(shape) == 3 and "@" in name:
+        name, view = split_view(name, shape[0])
+        shape = view.height, view.width, 3
     if name in BUILT_IN:
         axes, build = BUILT_IN[name]
         check(len(shape) == axes, f"backbone is {name!r}, which cannot take inputs of shape {shape}. {_WHICH}")
         check(not pretrained, f"The {name!r} backbone has no pretrained weights. Name a timm model.")
-        return build(shape[0], dropout)
+        return build(shape, dropout)
     check(len(shape) == 3, f"backbone is {name!r}, which takes photos. {_WHICH}")
 
     import timm  # A second that the built-in backbones need not wait.
@@ -89,7 +81,9 @@ def create_backbone(
         raise InputError(f"timm has no backbone {name!r}. {choices(name, ['small', *timm.list_models()])}")
     try:
         config = timm.get_pretrained_cfg(name)
-        options: dict[str, Any] = {"img_size": shape[0]} if config and config.fixed_input_size else {}
+        options: dict[str, Any] = {}
+        if config and config.fixed_input_size:
+            options["img_size"] = shape[0] if shape[0] == shape[1] else shape[:2]
         if isinstance(pretrained, Path):
             options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
         return timm.create_model(name, pretrained=bool(pretrained), num_classes=0, drop_rate=dropout or None, **options)
@@ -115,34 +109,4 @@ def normalisation(name: str, backbone: nn.Module, shape: tuple[int, ...]) -> nn.
     """What must come before a backbone."""
     if len(shape) != 3 or isinstance(backbone, Branches):
         return nn.Identity()
-    return Normalise(backbone, split_view(name, shape)[1][0])
-
-
-class Normalise(nn.Module):
-    """From uint8 ``(rows, height, width, 3)`` to the channels-last floats, ``size`` a side, that a backbone expects."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, backbone: nn.Module, size: int) -> None:
-        super().__init__()
-        self.size = size
-        config = getattr(backbone, "pretrained_cfg", {})
-        self.register_buffer("mean", 255 * torch.tensor(config.get("mean", [0.5] * 3)))
-        self.register_buffer("std", 255 * torch.tensor(config.get("std", [0.25] * 3)))
-
-    def forward(self, photos: Tensor) -> Tensor:
-        photos = photos.to(self.mean.dtype)
-        if photos.shape[1] != self.size:
-            photos = self._resize(photos.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        # Whole lines at a time: arithmetic over a last axis of three is not vectorised.
-        lines = (photos.flatten(2) - self.mean.repeat(self.size)) / self.std.repeat(self.size)
-        return lines.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
-
-    def _resize(self, photos: Tensor) -> Tensor:
-        if photos.shape[2] < self.size:
-            return interpolate(photos, (self.size, self.size), mode="bicubic")
-        # Averaging whole blocks first keeps fine patterns from turning into false coarse ones.
-        if (factor := photos.shape[2] // self.size) > 1:
-            photos = avg_pool2d(photos, factor)
-        return interpolate(photos, (self.size, self.size), mode="bilinear")
+    return Normalise(backbone, split_view(name, shape[0])[1])

@@ -68,7 +68,7 @@ class Classifier(nn.Module):
         self.backbone.to(memory_format=torch.channels_last)
         # Backbones that stand side by side each keep the side networks that they were trained with.
         self.side_entries = [name for _ in backbone.split("+") for name, _ in others]
-        self.sides = nn.ModuleList(mlp(self.shapes[name][0], dropout) for name in self.side_entries)
+        self.sides = nn.ModuleList(mlp(self.shapes[name], dropout) for name in self.side_entries)
         self.width = width = self.backbone_width + DENSE_WIDTH * len(self.sides)
         self.projections = nn.ModuleList(_projection(width) if project else nn.Identity() for _ in num_classes)
         self.heads = nn.ModuleList(

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from mdc_lightning.errors import InputError, check
-from mdc_lightning.networks.backbones import Normalise, create_backbone
+from mdc_lightning.networks.backbones import create_backbone
+from mdc_lightning.networks.views import Normalise, View
 
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 _WEIGHTS_FILE = "model.safetensors"
 # Sizes are multiples of this, which suits patches of 14 pixels and strides of 8.
-_SIZE_STEP = 56
+SIZE_STEP = 56
 _SMALLEST = 112
 
 
@@ -24,11 +26,13 @@ def find_weights(name: str, folder: str | None = None) -> Path:
     """The file with a timm model's pretrained weights: in a folder, in Hugging Face's cache, or else downloaded.
 
     Args:
-        name: Of the model, perhaps with the tag of its weights.
-        folder: Holds ``model.safetensors``; or is that file.
+        name: Of the model, perhaps with the tag of its weights, and a view.
+        folder: Holds ``model.safetensors``, itself or in a folder called ``name``; or is that file.
     """
+    name = name.partition("@")[0]
     if folder:
         path = Path(folder).expanduser()
+        path = path / name if (path / name).is_dir() else path
         path = path / _WEIGHTS_FILE if path.is_dir() else path
         check(path.is_file(), f"There is no file {path}, where the weights of {name} should be.")
         return path
@@ -48,7 +52,7 @@ def find_weights(name: str, folder: str | None = None) -> Path:
     except Exception as error:  # Each layer between here and the hub raises its own kinds.
         raise WeightsUnavailable(
             f"The weights of {name} cannot be downloaded ({type(error).__name__}). On a computer with a network, run "
-            f"`hf download {repository} --local-dir FOLDER`; then give --model.weights FOLDER."
+            f"`hf download {repository} --local-dir FOLDER/{name}`; then give --model.weights FOLDER."
         ) from error
 
 
@@ -68,17 +72,19 @@ class Encoder(nn.Module):
         name: Of a timm model.
         photo_size: Of the photos that it gets. Small ones are enlarged.
         weights: A file of pretrained weights. Without it the weights are random, until a checkpoint's are loaded.
+        view: What it sees of a photo. By default that is all of it, at about its own size.
 
     Attributes:
         widths: Of the output, and of each summary.
     """
 
-    def __init__(self, name: str, photo_size: int, weights: Path | None = None) -> None:
+    def __init__(self, name: str, photo_size: int, weights: Path | None = None, view: View | None = None) -> None:
         super().__init__()
-        self.size = max(_SMALLEST, _SIZE_STEP * round(photo_size / _SIZE_STEP))
-        self.backbone = create_backbone(name, (self.size, self.size, 3), pretrained=weights or False)
+        size = max(_SMALLEST, SIZE_STEP * round(photo_size / SIZE_STEP))
+        self.name, self.view = name, view or View(size, size)
+        self.backbone = create_backbone(name, (self.view.height, self.view.width, 3), pretrained=weights or False)
         check(hasattr(self.backbone, "forward_intermediates"), f"{name} cannot be an encoder; name another timm model.")
-        self.normalise = Normalise(self.backbone, self.size)
+        self.normalise = Normalise(self.backbone, self.view)
         stages = len(getattr(self.backbone, "feature_info", ()))
         self.depths = sorted({max(0, stages * third // 3 - 1) for third in (1, 2, 3)})
         self.has_class_token = hasattr(self.backbone, "num_prefix_tokens") and getattr(
@@ -88,7 +94,11 @@ class Encoder(nn.Module):
         try:
             self.widths = [part.shape[1] for part in self._parts(torch.zeros(1, photo_size, photo_size, 3))]
         except (RuntimeError, AssertionError) as error:
-            raise InputError(f"The encoder {name!r} cannot take {self.size} pixels: {error}") from error
+            raise InputError(f"The encoder {name!r} cannot take {self.view} pixels: {error}") from error
+
+    @property
+    def device(self) -> torch.device:
+        return self.normalise.mean.device
 
     def train(self, mode: bool = True) -> "Encoder":
         return super().train(False)

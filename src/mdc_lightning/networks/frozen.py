@@ -1,6 +1,7 @@
 """A frozen encoder with kernel heads, and perhaps trained networks whose logits are added to theirs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,25 @@ from torch import Tensor, nn
 from mdc_lightning.networks.classifier import Classifier, Outputs, example_batch
 from mdc_lightning.networks.encoder import Encoder, has_native_bfloat16
 from mdc_lightning.networks.kernel import Kernel
+from mdc_lightning.networks.views import SYMMETRIES
+
+
+class Member(Classifier):
+    """A trained network that looks at each photo twice: as it is, and under all the symmetries that it trained with."""
+
+    def __init__(
+        self, backbone: str, shapes: Mapping[str, tuple[int, ...]], num_classes: Sequence[int], augment: Sequence[str]
+    ) -> None:
+        super().__init__(backbone, shapes, num_classes)
+        self.symmetries = [name for name in augment if name in SYMMETRIES]
+
+    def features(self, inputs: Mapping[str, Tensor] | Tensor) -> Tensor:
+        photos = moved = inputs if isinstance(inputs, Tensor) else inputs[self.main]
+        if not self.symmetries:
+            return super().features(photos)
+        for name in self.symmetries:
+            moved = SYMMETRIES[name](moved)
+        return (super().features(photos) + super().features(moved)) / 2
 
 
 class FrozenClassifier(nn.Module):
@@ -21,7 +41,7 @@ class FrozenClassifier(nn.Module):
         members: Networks that were trained on the same photos.
 
     Attributes:
-        exact: Encode in float32 even where the device has bfloat16.
+        exact: Compute in float32 even where the device has bfloat16.
     """
 
     def __init__(
@@ -30,7 +50,7 @@ class FrozenClassifier(nn.Module):
         shapes: Mapping[str, tuple[int, ...]],
         num_classes: Sequence[int],
         anchors: int,
-        members: Sequence[Classifier] = (),
+        members: Sequence[Member] = (),
     ) -> None:
         super().__init__()
         self.shapes, (self.main,) = dict(shapes), shapes
@@ -42,13 +62,21 @@ class FrozenClassifier(nn.Module):
         """A batch of two arbitrary rows."""
         return example_batch(self.shapes)
 
+    def _in_bfloat16(self, photos: Tensor) -> bool:
+        return not self.exact and has_native_bfloat16(photos.device)
+
+    def ask(self, member: nn.Module, photos: Tensor) -> list[Tensor]:
+        """A member's logits, at this network's precision."""
+        with torch.autocast(photos.device.type, torch.bfloat16) if self._in_bfloat16(photos) else nullcontext():
+            return [own.float() for own in member(photos).logits]
+
     def forward(self, inputs: Mapping[str, Tensor] | Tensor, features: Tensor | None = None) -> Outputs:
         """``features`` are the encoder's, where they are known already."""
         photos = inputs if isinstance(inputs, Tensor) else inputs[self.main]
         if features is None:
-            features = self.encoder(photos, not self.exact and has_native_bfloat16(photos.device))
+            features = self.encoder(photos, self._in_bfloat16(photos))
         likeness = self.kernel(features)
         logits = [head(likeness) for head in self.heads]
         for member in self.members:
-            logits = list(map(torch.add, logits, member(photos).logits))
+            logits = list(map(torch.add, logits, self.ask(member, photos)))
         return Outputs(logits, [self.kernel.standardise(features)] * len(logits))

@@ -51,7 +51,8 @@ class Stage:
         trainer: Lightning's Trainer settings.
         search: By a setting of the model, the values that tuning tries.
         max_rows: With more training rows than this, the stage is no candidate under ``choose``.
-        min_val_rows: With fewer validation rows than this, the stage is left out of the lists that name it.
+        min_val_rows: With fewer labelled validation rows than this, the stage is left out of the lists that name it.
+        framed: Its network gets the crop, the shape and the augmentations that the validation rows show to be best.
     """
 
     model: Settings
@@ -60,6 +61,7 @@ class Stage:
     search: dict[str, list[Any]] | None = None
     max_rows: int | None = None
     min_val_rows: int | None = None
+    framed: bool | None = None
 
     @property
     def module(self) -> type[MDCModule]:

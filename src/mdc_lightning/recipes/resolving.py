@@ -21,7 +21,7 @@ _SHIPPED = Path(__file__).parent
 # Sections that a recipe or the user can give once, for every stage.
 _SHARED = ("model", "schedule", "trainer")
 _SECTIONS = (*(field.name for field in fields(Recipe)), *_SHARED)
-_VARIANTS = ("images", "features", "gpu", "fallback")
+_VARIANTS = ("images", "encoded", "features", "gpu", "fallback")
 _STAGE_SECTIONS = (*(field.name for field in fields(Stage)), "each_dimension")
 
 
@@ -86,6 +86,8 @@ def resolve(
     tune = Tuning(**checked(Tuning, general.get("tune", {}), "tune"))
     wandb = Tracking(**checked(Tracking, general.get("wandb", {}), "wandb"))
 
+    if not data.get("init_from"):  # A parent brings its weights.
+        _fetch_weights(stages)
     module = create_data(data)
     note(module.roles.describe())
     expanded, groups = _expand(stages, list(module.roles.labels))
@@ -130,8 +132,7 @@ def _obstacle(template: Settings, data: Settings, overrides: Settings) -> str | 
     if {name.casefold() for name in data.get("features") or []} - {"image", str(data.get("image_column")).casefold()}:
         return "The encoder takes photos alone, and there are other inputs."
     try:
-        for stage in _stage_settings(template, overrides).values():
-            find_class(stage["model"]["class_path"], MDCModule).fetch_weights(stage["model"])
+        _fetch_weights(_stage_settings(template, overrides))
     except WeightsUnavailable as error:
         if names_encoder:
             raise
@@ -139,14 +140,21 @@ def _obstacle(template: Settings, data: Settings, overrides: Settings) -> str | 
     return None
 
 
+def _fetch_weights(stages: dict[str, Settings]) -> None:
+    for stage in stages.values():
+        find_class(stage["model"]["class_path"], MDCModule).fetch_weights(stage["model"])
+
+
 def _variant_for(template: Settings, data: Settings, overrides: Settings) -> Settings:
     """Lay a recipe's sections for this sort of data, and for a GPU, over its general ones."""
-    photos = _has_photos(data)
+    photos = _has_photos(data) and not data.get("encoder")
+    section = "images" if photos else "encoded" if data.get("encoder") else "features"
     for_gpu = template.get("gpu") if photos and on_gpu(overrides.get("trainer", {})) else None
-    template = merged(template, template.get("images" if photos else "features"), for_gpu)
+    template = merged(template, template.get(section), for_gpu)
     for key in template:
         check(key in (*_SECTIONS, *_VARIANTS), f"A recipe has no section {key!r}. {choices(key, _SECTIONS)}")
-    check(template.get("stages"), f"This recipe has no stages for {'photos' if photos else 'feature tables'}.")
+    sorts = {"images": "photos", "encoded": "a frozen encoder's features", "features": "feature tables"}
+    check(template.get("stages"), f"This recipe has no stages for {sorts[section]}.")
     return template
 
 

@@ -16,7 +16,7 @@ from mdc_lightning.tables.markers import as_markers
 from mdc_lightning.tables.reading import find_column, read_head
 
 RECORD = "run.json"
-_PATHS = ("table", "root", "init_from")
+_PATHS = ("table", "root", "init_from", "encoder_weights")
 _MARKERS = ("missing", "missing_labels", "missing_inputs")
 
 

@@ -36,6 +36,10 @@ stages:
 images:
   model: {features_from: $m-head}
 
+# With --frozen. The photos have the size that `fast` gives them, so the two share their cached features.
+encoded:
+  data: {image_size: null, max_image_size: 224, max_megapixels: 400}
+
 methods:
   BR: br
   ECC: ecc

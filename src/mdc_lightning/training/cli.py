@@ -132,7 +132,8 @@ class MDCCLI(LightningCLI):
         join(given)
         out, parent = self.options.out, Path(given["default_root_dir"] or ".", "lightning_logs")
         self.folder = Path(out) if out else on_rank_zero(lambda: fresh_folder(parent))
-        settings = trainer_settings(given, self.folder, self.model, self.datamodule, self.objects.schedule)
+        fitting = self.subcommand in ("fit", None)
+        settings = trainer_settings(given, self.folder, self.model, self.datamodule, self.objects.schedule, fitting)
         try:
             return super().instantiate_trainer(**settings)
         except (ValueError, MisconfigurationException) as error:

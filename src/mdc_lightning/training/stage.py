@@ -20,6 +20,7 @@ from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
 from mdc_lightning.data import TableDataModule
 from mdc_lightning.errors import check, note
 from mdc_lightning.files import to_json, write_text
+from mdc_lightning.inputs import photo
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.callbacks import FitProgress, Stopwatch
 from mdc_lightning.networks.encoder import has_native_bfloat16
@@ -66,8 +67,17 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list) else [value] if value else []
 
 
+def _epoch_rows(module: MDCModule, data: TableDataModule) -> int:
+    table = data.prepared_for(module.schema, module.provenance, fitting=True)
+    return len(table.training_rows(module.learns_from_unlabelled))
+
+
+def _on_native_cpu(trainer: dict[str, Any]) -> bool:
+    return trainer["accelerator"] in ("auto", "cpu") and has_native_bfloat16(torch.device("cpu"))
+
+
 def trainer_settings(
-    given: dict[str, Any], folder: Path, module: MDCModule, data: TableDataModule, schedule: Schedule
+    given: dict[str, Any], folder: Path, module: MDCModule, data: TableDataModule, schedule: Schedule, fitting: bool
 ) -> dict[str, Any]:
     """Fill in what the user's Trainer settings leave open."""
     settings: dict[str, Any] = {
@@ -79,7 +89,7 @@ def trainer_settings(
     check(0 not in (epochs, given["max_steps"]), "With trainer.max_epochs or max_steps at 0, nothing would be learned.")
     if epochs is None and given["max_steps"] == -1:
         world = dist.get_world_size() if dist.is_initialized() else 1
-        epochs = schedule.epochs_for(module.provenance.own.train_rows, data.batch_size * world)
+        epochs = schedule.epochs_for(_epoch_rows(module, data), data.batch_size * world) if fitting else 1
     # With hundreds of short epochs, validating and saving after each would take longer than training.
     pause = max(1, (epochs or 1) // _MOST_PAUSES)
     settings["max_epochs"] = epochs
@@ -103,10 +113,8 @@ def trainer_settings(
         mixed = "bf16-mixed" if has_native_bfloat16(torch.device("cuda")) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
         settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
-    elif module.hparams.get("pretrained") and given["accelerator"] in ("auto", "cpu") and not on_gpu(given):
-        # Pretrained networks are large enough for this to pay on a CPU too.
-        native = has_native_bfloat16(torch.device("cpu"))
-        settings["precision"] = given["precision"] or ("bf16-mixed" if native else None)
+    elif fitting and module.mixed_precision and photo.NAME in module.schema.shapes and _on_native_cpu(given):
+        settings["precision"] = given["precision"] or "bf16-mixed"
     return settings | {"callbacks": callbacks}
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from mdc_lightning.errors import check, choices
 from mdc_lightning.files import write_text
+from mdc_lightning.networks.encoder import DINOV2
 from mdc_lightning.recipes.recipe import Recipe
 from mdc_lightning.recipes.resolving import choose_recipe, read_recipe, resolve, user_overrides
 from mdc_lightning.recipes.settings import Settings, merged, read_yaml
@@ -17,6 +18,7 @@ from mdc_lightning.recipes.sources import is_yaml
 from mdc_lightning.reporting import comparison
 from mdc_lightning.reporting.answers import TITLES
 from mdc_lightning.tables.writers import write_table
+from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
 from mdc_lightning.training.selection import tune
@@ -34,6 +36,7 @@ def compare(
     modalities: Sequence[int] | None = None,
     settings: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
+    frozen: bool = False,
 ) -> pd.DataFrame:
     """Train and test several methods. The same call continues where it stopped; so does one with more seeds or methods.
 
@@ -51,11 +54,14 @@ def compare(
         modalities: The widths of the groups of feature columns; they add MCC.
         settings: Overrides by dotted name.
         inputs: The input columns.
+        frozen: Compare on the cached features of a frozen encoder, in the photos' place: DINOv2, or ``data.encoder``.
 
     Returns:
         A row per method, with each figure's mean and standard deviation.
     """
     overrides = user_overrides(settings, labels, inputs, modalities)
+    if frozen:
+        overrides = merged({"data": {"encoder": DINOV2}}, overrides)
     template = _with_extras(choose_recipe(recipe, data, "study"), methods or [], overrides)
     resolved, module = resolve(data, template, overrides)
     chosen = _chosen_methods(resolved, methods)
@@ -94,7 +100,7 @@ def _chosen_methods(recipe: Recipe, names: Sequence[str] | None) -> dict[str, li
 def _train_and_test(split: Pipeline, methods: dict[str, list[str]], seeds: list[int]) -> list[dict[str, Any]]:
     """Tune once on one split, then give the figures of each method with each seed."""
     needed = split.needed([name for names in methods.values() for name in names])
-    tuned = tune(split.variant(f"seed-{split.recipe.seed}"), needed, split.folder)
+    tuned = tune(frame(split).variant(f"seed-{split.recipe.seed}"), needed, split.folder)
     records = []
     for seed in seeds:
         pipeline = replace(split, recipe=tuned.recipe).variant(f"seed-{seed}", seed)

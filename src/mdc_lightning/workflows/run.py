@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mdc_lightning.errors import note
+from mdc_lightning.errors import check, note
 from mdc_lightning.files import atomic, to_json, write_text
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
@@ -14,6 +14,7 @@ from mdc_lightning.recipes.resolving import choose_recipe, resolve, starting_fro
 from mdc_lightning.recipes.settings import merged
 from mdc_lightning.reporting.report import Report
 from mdc_lightning.training.folders import MODEL, saved_fallback
+from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
 from mdc_lightning.training.selection import choose, tune
@@ -38,7 +39,7 @@ def run(
         data: A table, a folder tree of photos, the word ``letter``, or a YAML file that names a DataModule.
         out: The folder for ``model.ckpt``, ``metrics.json``, ``config.yaml``, ``report.html`` and the stages;
             by default ``runs/<data>-<recipe>``.
-        recipe: ``fast`` by default; ``scratch``, ``paper``, ``best``, ``mcc`` or a YAML file.
+        recipe: ``fast`` by default; ``scratch``, ``best``, ``compact``, ``paper``, ``mcc`` or a YAML file.
         labels: The label columns.
         modalities: For MCC, the widths of the groups of feature columns.
         seed: Of the split and of training.
@@ -51,6 +52,10 @@ def run(
         What ``metrics.json`` holds.
     """
     overrides = user_overrides(settings, labels, inputs, modalities, seed)
+    check(
+        not overrides.get("data", {}).get("encoder"),
+        "data.encoder is for mdc compare, as its models cannot label photos. Here, give --model.encoder.",
+    )
     model = overrides.get("model", {})
     init_from = init_from or (None if recipe else model.get("init_from"))
     parent = MDCModule.load_from_checkpoint(init_from) if init_from else None
@@ -62,7 +67,7 @@ def run(
     if parent:
         resolved = starting_from(resolved, parent, resolved.data["init_from"], model)
     with opened(resolved, module, folder) as pipeline:
-        pipeline = tune(pipeline, list(pipeline.recipe.stages), pipeline.folder)
+        pipeline = tune(frame(pipeline), list(pipeline.recipe.stages), pipeline.folder)
         final = choose(pipeline) if resolved.choose else list(resolved.stages)[-1]
         for name in (*(name for names in resolved.methods.values() for name in names), final):
             pipeline.train(name)
