@@ -3,11 +3,12 @@
 Together, as built-in types, they are the ``spec`` that a DataModule hands to a module and a checkpoint keeps.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from mdc_lightning.errors import check
+from mdc_lightning.hierarchy import Hierarchy, Rule
 from mdc_lightning.inputs.base import FEATURES, Feature, Input
 from mdc_lightning.inputs.kinds import restore_input
 from mdc_lightning.inputs.number import NumberInput
@@ -35,6 +36,7 @@ class Schema:
         decimal: Its decimal mark.
         exact_labels: Whether labels are taken as written.
         group: The column whose rows stayed on one side of the split.
+        rules: Which dimensions determine others, in the training rows.
     """
 
     inputs: Mapping[str, Input]
@@ -45,6 +47,7 @@ class Schema:
     decimal: Decimal = "."
     exact_labels: bool = field(default=False, compare=False)
     group: str | None = field(default=None, compare=False)
+    rules: Sequence[Rule] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         check(self.shapes, "No input has a value that the model could learn from. Name others with --inputs.")
@@ -67,6 +70,10 @@ class Schema:
         first = next(iter(self.shapes))
         return next(own for own in self.inputs.values() if own.entry == first)
 
+    def hierarchy(self, labels: LabelSpace) -> Hierarchy:
+        """The rules that bind a model which answers some of the dimensions."""
+        return Hierarchy(labels, [rule for rule in self.rules if {rule.child, rule.parent} <= set(labels.names)])
+
     def with_decimal(self, table: Table) -> Table:
         """Settle a table's decimal mark, by its numbers and that of the training table."""
         numeric = [name for name, own in self.inputs.items() if isinstance(own, NumberInput) and table.find(name)]
@@ -84,6 +91,7 @@ class Schema:
             "labels": self.labels.to_dict(),
             "val_counts": self.val_counts,
             "merged": self.merged,
+            "rules": [asdict(rule) for rule in self.rules],
             "reading": {
                 "missing_labels": list(self.markers.labels),
                 "missing_inputs": list(self.markers.inputs),
@@ -106,6 +114,7 @@ class Schema:
             decimal=reading["decimal"],
             exact_labels=reading["exact_labels"],
             group=reading["group"],
+            rules=[Rule(**rule) for rule in stored["rules"]],
         )
 
 

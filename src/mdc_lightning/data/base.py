@@ -53,6 +53,7 @@ class TableDataModule(LightningDataModule):
         missing_inputs: The same for input columns.
         exact_labels: Take every label as written, rather than making one class of ``Black`` and ``black``.
         forget_classes: Fine-tune even though some of the parent's classes have no rows, and will be forgotten.
+        hierarchy: Where the training rows show that one label column determines another, keep the answers to that.
 
     Attributes:
         source: What messages call the table.
@@ -84,6 +85,7 @@ class TableDataModule(LightningDataModule):
         missing_inputs: list[str] | str | None = None,
         exact_labels: bool = False,
         forget_classes: bool = False,
+        hierarchy: bool = True,
     ) -> None:
         super().__init__()
         for name, share in (("test_fraction", test_fraction), ("val_fraction", val_fraction)):
@@ -100,7 +102,7 @@ class TableDataModule(LightningDataModule):
         self.encoding, self.decimal = encoding, decimal
         self.missing = missing, missing_labels, missing_inputs
         self.min_class_rows, self.exact_labels = min_class_rows, exact_labels
-        self.init_from, self.forget_classes = init_from, forget_classes
+        self.init_from, self.forget_classes, self.hierarchy = init_from, forget_classes, hierarchy
         self._for_models: dict[tuple[str, bool], PreparedTable] = {}
         self._resident: tuple[PreparedTable, dict[str, torch.Tensor]] | None = None
 

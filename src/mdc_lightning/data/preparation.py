@@ -12,6 +12,7 @@ from mdc_lightning.data.label_cells import class_codes, label_cells, merge_class
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.data.splits import Splitter
 from mdc_lightning.errors import InputError, check, listed, note
+from mdc_lightning.hierarchy import Hierarchy
 from mdc_lightning.inputs.copies import Pairs, link_rows, pairs_of
 from mdc_lightning.inputs.fingerprints import Fingerprints
 from mdc_lightning.inputs.rows import InputRows
@@ -64,6 +65,7 @@ def for_training(data: "TableDataModule") -> PreparedTable:
         decimal=rows.table.decimal or ".",
         exact_labels=data.exact_labels,
         group=group,
+        rules=Hierarchy.find(target[train], labels).rules if data.hierarchy else (),
     )
     provenance = Provenance((Generation.of(_fingerprints(rows, cells, groups), split), *ancestors.generations))
     prepared = _prepared(data, schema, provenance, rows, cells, given, Recall.of(split), linked)

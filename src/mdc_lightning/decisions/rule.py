@@ -1,6 +1,7 @@
 """The part of a model that is fitted on validation rows."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,17 @@ from torch import Tensor, nn
 from mdc_lightning.decisions.bias import Favour, choose_strength
 from mdc_lightning.decisions.calibration import calibrate
 from mdc_lightning.decisions.review import POINTS, review_curve
+from mdc_lightning.hierarchy import Family
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions
 
 
 class DecisionRule(nn.Module):
-    """Turns raw logits into answers and calibrated logits. Until fitted, it changes nothing.
+    """Turns raw logits into answers and calibrated logits. Until fitted, it changes no logit.
+
+    Args:
+        labels: The model's.
+        families: Dimensions that are answered together, with the best of the combinations that they allow.
 
     Attributes:
         strength: ``(dimensions,)``; the answer is ``argmax(logits - strength * log_prior)``.
@@ -26,9 +32,9 @@ class DecisionRule(nn.Module):
     calibration: Tensor
     curves: Tensor
 
-    def __init__(self, labels: LabelSpace) -> None:
+    def __init__(self, labels: LabelSpace, families: Sequence[Family] = ()) -> None:
         super().__init__()
-        self.num_classes = labels.num_classes
+        self.num_classes, self.families = labels.num_classes, families
         # A class with no training row gets no lean toward it: nothing has been learned that could justify one.
         counts = [torch.tensor([n or max(row) for n in row]) for row in labels.counts]
         self.register_buffer("log_prior", torch.cat([(n / n.sum()).log() for n in counts]))
@@ -42,19 +48,25 @@ class DecisionRule(nn.Module):
             buffer.zero_()
         self.calibration[:, 0] = 1
 
-    def ranking(self, logits: Sequence[Tensor]) -> list[Tensor]:
-        """The scores whose largest is the answer."""
-        priors = self.log_prior.split(self.num_classes)
-        return [z.float() - self.strength[j] * priors[j] for j, z in enumerate(logits)]
-
     def leaning(self, logits: Sequence[Tensor]) -> list[Tensor]:
-        """The ranking at the calibrated scale: what a student should learn in order to answer alike."""
-        return [self.calibration[j, 0] * z for j, z in enumerate(self.ranking(logits))]
+        """The scores whose largest is the answer, at the calibrated scale."""
+        priors = self.log_prior.split(self.num_classes)
+        return [self.calibration[j, 0] * (z.float() - self.strength[j] * priors[j]) for j, z in enumerate(logits)]
+
+    def _answers(self, scores: list[Tensor]) -> Tensor:
+        answers = [z.argmax(1) for z in scores]
+        for family in self.families:
+            choices = torch.as_tensor(family.combinations, device=scores[0].device).unbind(1)
+            parts = [scores[j][:, classes] for j, classes in zip(family.dimensions, choices, strict=True)]
+            best = reduce(torch.add, parts).argmax(1)
+            for j, classes in zip(family.dimensions, choices, strict=True):
+                answers[j] = classes[best]
+        return torch.stack(answers, dim=1)
 
     def forward(self, logits: Sequence[Tensor]) -> Predictions:
         priors = self.log_prior.split(self.num_classes)
         scale, shift = self.calibration.unbind(1)
-        answers = torch.stack([z.argmax(1) for z in self.ranking(logits)], dim=1)
+        answers = self._answers(self.leaning(logits))
         return Predictions(answers, [scale[j] * z.float() + shift[j] * priors[j] for j, z in enumerate(logits)])
 
     def fit(self, logits: Sequence[Tensor], target: Tensor, favour: Favour) -> None:

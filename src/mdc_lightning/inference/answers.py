@@ -54,6 +54,14 @@ def _ranked(chances: np.ndarray, answers: np.ndarray, top_k: int) -> np.ndarray:
     return np.argsort(order, axis=1, kind="stable")[:, :top_k].T
 
 
+def own_labels(table: Table, name: str) -> pd.Series:
+    """The cells of a label column that ``fill`` leaves alone. The others, and all if it is absent, are empty."""
+    if not (column := table.find(name)):
+        return pd.Series("", table.cells.index, dtype="str")
+    was_guessed = table.cells.get(column + GUESS, pd.Series("", table.cells.index)) != ""
+    return table.label_column(column).mask(was_guessed & untouched(table.cells, column), "")
+
+
 def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.DataFrame:
     """The user's table with its empty label cells answered, and an earlier model's untouched guesses answered anew.
 
@@ -63,11 +71,8 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
     ours = companion_columns(list(cells), filled_columns(cells, table.source))
     for name, classes in zip(labels.names, labels.classes, strict=True):
         column = table.find(name) or name
-        written = table.label_column(column).set_axis(cells.index) if column in cells else pd.Series("", cells.index)
-        was_guessed = cells.get(column + GUESS, pd.Series("", cells.index)) != ""
+        written = own_labels(table, name).set_axis(cells.index)
         is_open = written == ""
-        if column in cells:
-            is_open |= was_guessed & untouched(cells, column)
         answer = answers.pop(name)
         answer = answer.map(in_style_of(written[~is_open], classes)).fillna(answer).astype("str")
         is_open &= answer.notna()

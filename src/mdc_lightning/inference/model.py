@@ -11,6 +11,7 @@ import pandas as pd
 from mdc_lightning.errors import check, listed, note
 from mdc_lightning.inference.answers import answer_table, filled_table
 from mdc_lightning.inference.backend import Backend, Request, Scores
+from mdc_lightning.inference.given import given_labels, informed
 from mdc_lightning.inference.review import review_threshold
 from mdc_lightning.inference.sources import Reading, as_frame, pieces
 from mdc_lightning.inputs.base import FEATURES
@@ -37,6 +38,7 @@ class Model:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.schema, self.labels = backend, backend.schema, backend.labels
+        self._hierarchy = self.schema.hierarchy(self.labels)
 
     def classify(
         self,
@@ -164,7 +166,10 @@ class Model:
         for table in pieces(inputs, self.schema, reading):
             check(not fill or table.photos is None, "fill needs a table as its input.")
             rows = InputRows.read(replace(table, kept=done + table.positions), self.schema.inputs)
-            answers = answer_table(self._score(rows, request), self.labels, request, thresholds)
+            scores = self._score(rows, request)
+            if fill and self._hierarchy.rules:
+                scores = informed(scores, given_labels(table, self.labels), self._hierarchy)
+            answers = answer_table(scores, self.labels, request, thresholds)
             answers = answers.drop(list(rows.errors)).reindex(answers.index) if rows.errors else answers
             answers = filled_table(table, answers, self.labels) if fill else pd.concat([rows.keys(), answers], axis=1)
             yield _with_errors(answers, rows)

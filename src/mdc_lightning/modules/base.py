@@ -70,7 +70,7 @@ class MDCModule(LightningModule):
         self.favour = favour
         self.columns = self.choose_dimensions(self.schema.labels)
         self.labels = self.schema.labels.select(self.columns)
-        self.rule = DecisionRule(self.labels)
+        self.rule = DecisionRule(self.labels, self.schema.hierarchy(self.labels).families)
         self.evaluated: tuple[Tensor, Predictions] | None = None
         self._has_weights = self._decided = False
         self._parts: list[tuple[Tensor, Predictions]] = []

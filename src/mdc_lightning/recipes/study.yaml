@@ -1,4 +1,5 @@
 # The methods of the IMAM paper's Tables 5 and 6, for `mdc compare`. MCC joins them where modalities are given.
+data: {hierarchy: false}  # Each method answers as it was published.
 stages:
   m-head:
     model: {class_path: MultiHead}

@@ -11,6 +11,7 @@ import pandas as pd
 from mdc_lightning.data.label_cells import class_codes
 from mdc_lightning.errors import listed
 from mdc_lightning.files import slug, write_text
+from mdc_lightning.hierarchy import Hierarchy
 from mdc_lightning.inputs.rows import InputRows
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.recipes.resolving import user_overrides
@@ -53,6 +54,7 @@ def inspect(
     written = {name: sorted(table.label_column(column).unique()) for name, column in module.roles.labels.items()}
     alike = [f"{name}: {listed(group)}" for name, own in written.items() for group in lookalikes(own)]
     lines += _section("Class names that differ only by case or spacing", alike)
+    lines += _hierarchy(Hierarchy.find(target, space), target, cells)
     lines += _rows(module.read_inputs(table, module.create_inputs()), cells)
     if out:
         _draw(Path(out), space, target)
@@ -75,6 +77,22 @@ def _dimensions(space: LabelSpace, rows: int) -> pd.DataFrame:
         for classes, counts in zip(space.classes, space.counts, strict=True)
     ]
     return pd.DataFrame(lines, index=space.names)
+
+
+def _hierarchy(hierarchy: Hierarchy, target: np.ndarray, cells: pd.DataFrame) -> list[str]:
+    """Which columns determine others, and the rows that break that."""
+    labels, breaking = hierarchy.labels, []
+    for rule in hierarchy.rules:
+        parents = labels.classes[labels.position(rule.parent)]
+        for row in np.flatnonzero(rule.broken_by(target, labels)):
+            child = target[row, labels.position(rule.child)]
+            usual = [parents[parent] for own, parent in rule.pairs if own == child]
+            breaking.append(
+                f"row {cells.index[row]}: the {rule.child} {cells[rule.child].iloc[row]!r} has the {rule.parent} "
+                f"{cells[rule.parent].iloc[row]!r}, and elsewhere {listed(usual)}"
+            )
+    rules = [f"{rule.child} determines {rule.parent}" for rule in hierarchy.rules]
+    return [*_section("Hierarchy", rules), *(_section("Labels that break it", breaking) if rules else [])]
 
 
 def _rows(rows: InputRows, cells: pd.DataFrame) -> list[str]:
