@@ -127,7 +127,7 @@ def test_dates_long_ids_and_odd_cells_read_as_their_csv_would():
     expected = {"day": ["2024-02-01", ""], "id": ["4006381333931", ""], "n": ["1", "2"]}
     for found in (read_table("t.parquet"), read_table("t.xlsx"), as_text(table)):
         assert found.to_dict("list") == expected
-    assert as_text(pd.DataFrame({"v": [np.arange(2), np.nan, "x"]}))["v"].tolist() == ["[0 1]", "", "x"]
+    assert as_text(pd.DataFrame({"v": [np.arange(2), np.nan, "x"]}))["v"].tolist() == ["[0, 1]", "", "x"]
 
 
 def test_a_sheet_reads_as_its_author_sees_it():

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,8 @@ def spell(cell: object) -> str:
     """One cell. A whole number has no decimals, and a date no midnight."""
     if pd.isna(cell) is True:
         return ""
+    if isinstance(cell, np.ndarray | tuple):  # The values of a list, as pandas reads them from Parquet.
+        return str(np.asarray(cell).tolist())
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()

@@ -1,0 +1,101 @@
+"""Cells that hold several values, as in ``White, pine`` or ``['White', 'pine']``."""
+
+import ast
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+
+from mdc_lightning.tables.cells import spell
+from mdc_lightning.tables.spellings import spelling_key
+
+# Where a cell has two of these, the earlier parts its values, and the later is part of a name.
+SEPARATORS = "|;,"
+_LIST = re.compile(r"\[.*\]", re.DOTALL)
+_HALF_SIZE = re.compile(r"\d+,(0|00|25|5|50|75)")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column writes several values.
+
+    Attributes:
+        joint: What stands between two values, with its spaces.
+        quote: In a list between square brackets, what stands round each value, if anything. None where it is no list.
+    """
+
+    joint: str = ","
+    quote: str | None = None
+
+    @classmethod
+    def of(cls, column: pd.Series, separators: str) -> Self | None:
+        """The commonest notation among the cells that show one."""
+        tally = Counter[Self]()
+        for cell, rows in column.value_counts().items():
+            if _LIST.fullmatch(cell):
+                if quote := re.search(r"^\[\s*(['\"]?)[^]]", cell):
+                    tally[cls(", ", quote[1])] += rows
+            elif separators and (joint := re.search(rf" ?[{re.escape(separators)}] ?", cell)):
+                tally[cls(joint[0])] += rows
+        return tally.most_common(1)[0][0] if tally else None
+
+    def write(self, values: Sequence[str]) -> str:
+        """One cell."""
+        if self.quote == '"':
+            return json.dumps(list(values), ensure_ascii=False)
+        if self.quote == "'":
+            return str(list(values))
+        return self.joint.join(values) if self.quote is None else f"[{self.joint.join(values)}]"
+
+
+def find_separators(column: pd.Series, known: Collection[str] = ()) -> str:
+    """The characters that part a column's values. None of them is in the name of a ``known`` value."""
+    usable = [mark for mark in SEPARATORS if not any(mark in value for value in known)]
+    by_cell = {"".join(mark for mark in usable if mark in cell) for cell in column.unique()}
+    inside_names = {mark for marks in by_cell for mark in marks[1:]}
+    return "".join(mark for mark in usable if mark not in inside_names)
+
+
+def split_cell(cell: str, separators: str) -> list[str]:
+    """A cell's values, as they are written."""
+    if _LIST.fullmatch(cell):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if cell.lstrip("[ ").startswith(("'", '"')):
+                return [text for value in _quoted_values(cell) if (text := spell(value))]
+        cell, separators = cell[1:-1], SEPARATORS
+    parts = re.split(f"[{re.escape(separators)}]", cell) if separators else [cell]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _quoted_values(cell: str) -> list[object]:
+    with suppress(ValueError):
+        return json.loads(cell)
+    # NumPy prints a list with no commas, which Python would read as one text.
+    return list(ast.literal_eval(re.sub(r"(?<=['\"])\s+(?=['\"])", ", ", cell)))
+
+
+def sign_of_several(column: pd.Series) -> str | None:
+    """A cell which suggests that a column holds several values, rather than classes with commas in their names.
+
+    That is a list, or a cell whose every part also stands alone or at another place in some cell.
+    """
+    distinct = pd.Series(column.unique(), dtype="str")
+    distinct = distinct[~distinct.str.fullmatch(_HALF_SIZE)]
+    if not distinct.str.contains(f"[{re.escape(SEPARATORS)}]|^\\[['\"]").any():
+        return None
+    separators = find_separators(distinct)
+    parts_of = {cell: [spelling_key(part) for part in split_cell(cell, separators)] for cell in distinct}
+    places = defaultdict(set)
+    for parts in parts_of.values():
+        for place, part in enumerate(parts):
+            places[part].add(place if len(parts) > 1 else None)
+    for cell, parts in parts_of.items():
+        is_quoted_list = _LIST.fullmatch(cell) and cell.startswith(("['", '["'))
+        if is_quoted_list or (len(parts) > 1 and all(len(places[part]) > 1 for part in parts)):
+            return cell
+    return None
