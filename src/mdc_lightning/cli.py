@@ -23,7 +23,7 @@ _LIGHTNING = {
     "test": "score a checkpoint on the test rows",
     "predict": "write a checkpoint's answers for a DataModule's rows",
 }
-_LISTS = ("choose", "data.labels", "data.features", "data.categorical")
+_LISTS = ("choose", "data.labels", "data.features", "data.categorical", "data.multi_valued")
 _MARKERS = ("missing", "missing_labels", "missing_inputs")
 _CLASSIFY_SETTINGS = [f"data.{key}" for key in ("image_column", "image_pattern", "encoding", "decimal", *_MARKERS)]
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"

@@ -71,10 +71,10 @@ class Hierarchy:
     @classmethod
     def find(cls, target: np.ndarray, labels: LabelSpace) -> Self:
         """Look for rules in ``(rows, dimensions)`` targets."""
-        sizes = labels.num_classes
+        sizes, whole = labels.num_classes, labels.single_valued
         # Between yes/no columns, of which there may be hundreds, a rule could only say that one repeats another.
-        children = sorted((j for j, size in enumerate(sizes) if size > 2), key=lambda j: -sizes[j])
-        columns = [(j, other) for j in children for other in range(len(sizes)) if j != other]
+        children = sorted((j for j in whole if sizes[j] > 2), key=lambda j: -sizes[j])
+        columns = [(j, other) for j in children for other in whole if j != other]
         rules = []
         for child, parent in columns[:_MOST_COLUMN_PAIRS]:
             if pairs := _determined_pairs(target[:, child], target[:, parent]):

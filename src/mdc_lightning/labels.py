@@ -1,15 +1,42 @@
 """The names behind the integer targets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from mdc_lightning.errors import InputError, check, choices
+from mdc_lightning.multi_valued import NO_AND_YES, YES, MultiValued
 
 MISSING = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    """A label column as the user sees it.
+
+    Attributes:
+        name: In the table.
+        dimensions: Their positions: one, or one for each value of a column with several.
+        classes: The names of its classes, or of its values.
+        counts: The training rows of each.
+        several: The account of its values, if a cell can hold several.
+    """
+
+    name: str
+    dimensions: list[int]
+    classes: Sequence[str]
+    counts: Sequence[int]
+    several: MultiValued | None = None
+
+    def write(self, codes: np.ndarray) -> Sequence[str]:
+        """The column's cells, from the ``(rows, all dimensions)`` classes."""
+        if self.several:
+            return pd.array(self.several.write(codes[:, self.dimensions]), dtype="str")
+        return pd.array(self.classes, dtype="str")[codes[:, self.dimensions[0]]]
 
 
 @dataclass(frozen=True)
@@ -17,32 +44,62 @@ class LabelSpace:
     """Dimension names, and each dimension's class names and training counts.
 
     A target is a class's position in ``classes``. An empty cell is ``MISSING``, and a class that the
-    space lacks is one past the last position.
+    space lacks is one past the last position. Each column of ``multi_valued`` is a group of dimensions.
     """
 
     names: list[str]
     classes: list[list[str]]
     counts: list[list[int]]
+    multi_valued: list[MultiValued] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, cells: pd.DataFrame, known: Mapping[str, Sequence[str]] | None = None) -> Self:
+    def fit(
+        cls,
+        cells: pd.DataFrame,
+        known: Mapping[str, Sequence[str]] | None = None,
+        multi_valued: Sequence[MultiValued] = (),
+    ) -> Self:
         """Collect the classes in the training rows.
 
         Args:
             cells: One text column per dimension, ``""`` where the label is missing.
             known: By dimension, classes that come first, whether or not any row has them.
+            multi_valued: The columns whose values are among the dimensions.
         """
+        known = {**(known or {}), **{name: NO_AND_YES for own in multi_valued for name in own.dimensions}}
         classes, counts = [], []
         for name, column in cells.items():
             tally = column[column != ""].value_counts().sort_index()
             check(len(tally), f"Column {name!r} has no label in any training row. Label some, or leave it out.")
-            classes.append(list(dict.fromkeys([*(known or {}).get(name, []), *tally.index])))
+            classes.append(list(dict.fromkeys([*known.get(name, []), *tally.index])))
             counts.append(tally.reindex(classes[-1], fill_value=0).tolist())
-        return cls(list(cells), classes, counts)
+        return cls(list(cells), classes, counts, list(multi_valued))
 
     @property
     def num_classes(self) -> list[int]:
         return [len(classes) for classes in self.classes]
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The dimensions, grouped as the table has them."""
+        groups = {name: own for own in self.multi_valued for name in own.dimensions}
+        columns = []
+        for j, name in enumerate(self.names):
+            if not (own := groups.get(name)):
+                columns.append(Column(name, [j], self.classes[j], self.counts[j]))
+            elif name == own.dimensions[0]:
+                members = [self.position(dimension) for dimension in own.dimensions]
+                columns.append(Column(own.name, members, own.values, [self.counts[k][YES] for k in members], own))
+        return columns
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def single_valued(self) -> list[int]:
+        """The positions of the dimensions that are whole columns."""
+        return [column.dimensions[0] for column in self.columns if not column.several]
 
     def position(self, name: str) -> int:
         """Find a dimension by name."""
@@ -52,10 +109,12 @@ class LabelSpace:
 
     def select(self, positions: Sequence[int]) -> Self:
         """Keep some dimensions."""
+        names = [self.names[j] for j in positions]
         return type(self)(
-            names=[self.names[j] for j in positions],
+            names=names,
             classes=[self.classes[j] for j in positions],
             counts=[self.counts[j] for j in positions],
+            multi_valued=[own for own in self.multi_valued if set(own.dimensions) <= set(names)],
         )
 
     def encode(self, cells: pd.DataFrame) -> np.ndarray:
@@ -75,5 +134,10 @@ class LabelSpace:
         return [np.bincount(y, minlength=size).tolist() for y, size in zip(known, self.num_classes, strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
-        """Built-in types only; ``LabelSpace(**result)`` restores it."""
+        """Built-in types only."""
         return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """The reverse of :meth:`to_dict`."""
+        return cls(**{**stored, "multi_valued": [MultiValued.from_dict(own) for own in stored["multi_valued"]]})

@@ -107,7 +107,7 @@ class Schema:
         reading = stored["reading"]
         return cls(
             inputs={own.name: own for own in map(restore_input, stored["inputs"])},
-            labels=LabelSpace(**stored["labels"]),
+            labels=LabelSpace.from_dict(stored["labels"]),
             val_counts=stored["val_counts"],
             merged=stored["merged"],
             markers=Markers(tuple(reading["missing_labels"]), tuple(reading["missing_inputs"])),

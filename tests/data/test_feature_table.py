@@ -116,7 +116,7 @@ def test_benchmark_tables_load_and_train(name, rows, classes):
 @needs_shared
 def test_a_table_with_no_labels_loads_but_cannot_train():
     data = FeatureTableDataModule(SHARED / "tables" / "Music_missing_classes.arff")
-    assert data.cells.shape == (592, 6) and data.known_classes()["quiet-still"] == ["0", "1"]
+    assert data.cells.shape == (592, 6) and data.labelling.known["quiet-still"] == ["0", "1"]
     with pytest.raises(InputError, match="no label in any training row"):
         _ = data.spec
 

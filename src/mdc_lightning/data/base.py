@@ -13,7 +13,7 @@ from pytorch_lightning import LightningDataModule
 
 from mdc_lightning.checkpoints import read_spec
 from mdc_lightning.data.batches import Batches, ShuffledBatches, copy_to_gpu
-from mdc_lightning.data.label_cells import check_classes, label_cells, merge_classes, rare_classes
+from mdc_lightning.data.labelling import Labelling
 from mdc_lightning.data.preparation import for_model, for_training
 from mdc_lightning.data.prepared import EVALUATION_BATCH, PreparedTable
 from mdc_lightning.errors import check
@@ -53,6 +53,7 @@ class TableDataModule(LightningDataModule):
         missing_inputs: The same for input columns.
         exact_labels: Take every label as written, rather than making one class of ``Black`` and ``black``.
         forget_classes: Fine-tune even though some of the parent's classes have no rows, and will be forgotten.
+        multi_valued: Label columns whose cells hold several values, parted by ``,``, ``;`` or ``|``, or as a list.
         hierarchy: Where the training rows show that one label column determines another, keep the answers to that.
 
     Attributes:
@@ -85,6 +86,7 @@ class TableDataModule(LightningDataModule):
         missing_inputs: list[str] | str | None = None,
         exact_labels: bool = False,
         forget_classes: bool = False,
+        multi_valued: list[str] | None = None,
         hierarchy: bool = True,
     ) -> None:
         super().__init__()
@@ -99,6 +101,7 @@ class TableDataModule(LightningDataModule):
         self.group, self.seed, self.batch_size = group, seed, batch_size
         self.test_fold, self.test_share = test_fold, test_fold or float(test_fraction)
         self.val_share = val_fold or float(val_fraction)
+        self.multi_valued = multi_valued or []
         self.encoding, self.decimal = encoding, decimal
         self.missing = missing, missing_labels, missing_inputs
         self.min_class_rows, self.exact_labels = min_class_rows, exact_labels
@@ -118,9 +121,11 @@ class TableDataModule(LightningDataModule):
 
     def wishes(self, table: Table) -> Wishes:
         """What is said about the columns' roles."""
-        wishes = Wishes((), self.label_names, self.features, self.categorical, self.group_column(table))
+        wishes = Wishes(
+            (), self.label_names, self.features, self.categorical, self.group_column(table), self.multi_valued
+        )
         if parent := self.parent_schema:
-            return replace(wishes, parent_labels=parent.labels.names, parent_inputs=parent.inputs)
+            return replace(wishes, parent_labels=parent.labels.column_names, parent_inputs=parent.inputs)
         return wishes
 
     def photo_pattern(self, table: Table) -> str | None:
@@ -166,7 +171,7 @@ class TableDataModule(LightningDataModule):
     def open_table(self, model: Schema | None = None) -> Table:
         """The rows without a model's guesses, and with the markers of the user and of ``model`` or the parent."""
         known = model or self.parent_schema
-        labels = self.label_names or (known.labels.names if known else [])
+        labels = self.label_names or (known.labels.column_names if known else [])
         markers = (known.markers if known else Markers()).plus(*self.missing)
         table = Table(self.read(model), self.source, self.root.absolute(), markers, self.decimal).without_empty_rows()
         return replace(table, cells=without_guesses(table.cells, labels, self.source))
@@ -187,35 +192,21 @@ class TableDataModule(LightningDataModule):
         return assign_roles(parent.with_decimal(table) if parent else table, self.wishes(table))
 
     @cached_property
-    def _written_cells(self) -> pd.DataFrame:
-        parent = self.parent_schema
-        known = self.declared_classes() | (parent.known_classes() if parent else {})
-        exact = self.exact_labels or bool(parent and parent.exact_labels)
-        cells = label_cells(self.roles.table, self.roles.labels, known, exact)
-        check_classes(cells, self.source)
-        return cells
+    def labelling(self) -> Labelling:
+        """The label columns as a new model's dimensions."""
+        return Labelling.of(
+            self.roles,
+            self.parent_schema,
+            self.declared_classes(),
+            self.multi_valued,
+            self.min_class_rows,
+            self.exact_labels,
+        )
 
-    @cached_property
-    def merged(self) -> dict[str, list[str]]:
-        """By dimension, the classes that count as ``other``. A parent's choice holds for the classes that it knew."""
-        merged = rare_classes(self._written_cells, self.min_class_rows)
-        if parent := self.parent_schema:
-            for name, known in parent.known_classes().items():
-                merged[name] = sorted({*merged.get(name, [])} - {*known} | {*parent.merged.get(name, [])})
-        return {name: classes for name, classes in merged.items() if classes and name in self.roles.labels}
-
-    @cached_property
+    @property
     def cells(self) -> pd.DataFrame:
-        """The label columns as text, with one spelling for each class."""
-        return merge_classes(self._written_cells, self.merged)
-
-    def known_classes(self) -> dict[str, list[str]]:
-        """By dimension, the classes that a new model has even if no training row does."""
-        declared = self.declared_classes().items()
-        known = {name: [c for c in classes if c not in self.merged.get(name, [])] for name, classes in declared}
-        if parent := self.parent_schema:
-            known |= dict(zip(parent.labels.names, parent.labels.classes, strict=True))
-        return known
+        """A column of text for each dimension, with one spelling for each class."""
+        return self.labelling.cells
 
     def group_column(self, table: Table, model: Schema | None = None) -> str | None:
         """The user's group column; or else that of ``model`` or the parent, if the table has it."""

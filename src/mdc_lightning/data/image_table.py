@@ -151,4 +151,6 @@ class ImageTableDataModule(ImageDataModule):
         if not self.path.is_dir():
             return read_table(self.path, self.encoding)
         known = model or self.parent_schema
-        return read_tree(self.path, self.label_names or (known.labels.names if known else []), unlabelled=bool(model))
+        return read_tree(
+            self.path, self.label_names or (known.labels.column_names if known else []), unlabelled=bool(model)
+        )

@@ -1,33 +1,55 @@
 """A table's label columns as classes: one spelling for each, and the rare ones merged."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from mdc_lightning.errors import check, listed
+from mdc_lightning.multi_valued import OTHER, MultiValued
+from mdc_lightning.tables.several import sign_of_several
 from mdc_lightning.tables.spellings import respell
 from mdc_lightning.tables.table import Table
 
 MAX_CLASSES = 10_000
-OTHER = "other"
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 def label_cells(
-    table: Table, columns: Mapping[str, str], known: Mapping[str, Collection[str]], exact: bool
+    table: Table,
+    columns: Mapping[str, str],
+    known: Mapping[str, Collection[str]],
+    exact: bool,
+    multi_valued: Sequence[MultiValued] = (),
 ) -> pd.DataFrame:
     """Each dimension's cells.
 
     Args:
         table: Where they are.
-        columns: By dimension, its column.
+        columns: By the name that a model gives it, each label column.
         known: By dimension, classes whose spelling is settled.
         exact: Take every label as written.
+        multi_valued: The columns that make a dimension of each of their values.
     """
-    cells = {name: table.label_column(column) for name, column in columns.items()}
-    spelled = {name: respell(column, known.get(name, ()), exact, table.source) for name, column in cells.items()}
-    return pd.DataFrame(spelled, index=table.cells.index)
+    groups, cells = {own.name: own for own in multi_valued}, {}
+    for name, column in columns.items():
+        written = table.label_column(column)
+        if name in groups:
+            cells.update(groups[name].expand(written, exact, table.source).items())
+        else:
+            cells[name] = respell(written, known.get(name, ()), exact, table.source)
+    return pd.DataFrame(cells, index=table.cells.index)
+
+
+def refuse_several_values(table: Table, columns: Collection[str]) -> None:
+    """Ask about any of some label columns that seems to hold several values in a cell."""
+    for column in columns:
+        example = sign_of_several(table.label_column(column))
+        check(
+            example is None,
+            f"{table.source}: does a cell of {column!r} hold several values, as in {example!r}? If so, give "
+            f"--data.multi_valued {column!r}. If each cell is one class, give --data.exact_labels true.",
+        )
 
 
 def check_classes(cells: pd.DataFrame, source: object) -> None:

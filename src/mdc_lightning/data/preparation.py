@@ -47,7 +47,7 @@ def for_training(data: "TableDataModule") -> PreparedTable:
     mend = f"Give {data.group!r} more values, or" if data.group else "To have some,"
     check(len(train), f"{data.source} has no training rows. {mend} write 'train' in a split column.")
 
-    labels = LabelSpace.fit(cells.iloc[train], data.known_classes())
+    labels = data.labelling.space(train)
     target = labels.encode(cells)
     if not data.parent:
         rows = rows.fitted(train, target[train])
@@ -60,10 +60,10 @@ def for_training(data: "TableDataModule") -> PreparedTable:
         inputs=rows.inputs,
         labels=labels,
         val_counts=labels.count(target[split == VAL]),
-        merged=data.merged,
+        merged=data.labelling.merged,
         markers=rows.table.markers,
         decimal=rows.table.decimal or ".",
-        exact_labels=data.exact_labels,
+        exact_labels=data.exact_labels or bool(data.parent and data.parent[0].exact_labels),
         group=group,
         rules=Hierarchy.find(target[train], labels).rules if data.hierarchy else (),
     )
@@ -84,8 +84,9 @@ def for_model(data: "TableDataModule", schema: Schema, provenance: Provenance, f
         fitting: The model is to train on, so the table and its split must be those that it was built for.
     """
     table = schema.with_decimal(data.open_table(schema))
-    columns = {name: column for name in schema.labels.names if (column := table.find(name))}
-    cells = label_cells(table, columns, schema.known_classes(), data.exact_labels or schema.exact_labels)
+    columns = {name: column for name in schema.labels.column_names if (column := table.find(name))}
+    exact = data.exact_labels or schema.exact_labels
+    cells = label_cells(table, columns, schema.known_classes(), exact, schema.labels.multi_valued)
     cells, rows = merge_classes(cells, schema.merged), data.read_inputs(table, schema.inputs)
     given, group = _given_split(data, rows), data.group_column(table, schema)
     groups = _digests(table.label_column(group)) if group else None

@@ -84,7 +84,8 @@ class PreparedTable:
 
     def scored_rows(self, split: str) -> np.ndarray:
         """The positions of the rows to score the model on, as its ``val`` or ``test`` rows."""
-        absent = [name for name in self.schema.labels.names if name not in self.cells]
+        labels = self.schema.labels
+        absent = [own.name for own in labels.columns if labels.names[own.dimensions[0]] not in self.cells]
         check(not absent, f"{self.source} has no column for the model's {listed(absent)}, so it cannot be scored.")
         rows = scored_rows(split, self.given, self.recall, self.source)
         self.note_unseen_classes(rows)

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from mdc_lightning.data.base import TableDataModule
-from mdc_lightning.data.label_cells import label_cells, merge_classes, rare_classes
+from mdc_lightning.data.label_cells import label_cells, merge_classes, rare_classes, refuse_several_values
 from mdc_lightning.errors import check, note
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.identifiers import looks_unique
 from mdc_lightning.inputs.paths import IMAGE_COLUMN, image_names
 from mdc_lightning.inputs.roles import reserved_columns
+from mdc_lightning.multi_valued import MultiValued
 from mdc_lightning.schema import Provenance, Schema
 from mdc_lightning.tables.guesses import CONFIDENCE
 from mdc_lightning.tables.matching import match_keys
@@ -45,7 +46,8 @@ class Truth:
     @property
     def dimensions(self) -> list[str]:
         """Those that the user or the model names; none if neither does."""
-        return self.data.label_names or (self.model[0].labels.names if self.model else [])
+        named = self.data.label_names and [*dict.fromkeys([*self.data.label_names, *self.data.multi_valued])]
+        return named or (self.model[0].labels.column_names if self.model else [])
 
     @property
     def free_columns(self) -> list[str]:
@@ -81,6 +83,18 @@ class Truth:
             rows = np.flatnonzero(sides == NAMES[split := split or "test"])
         check(len(rows), f"{source} has no {split} rows.")
         return split, rows
+
+    def multi_valued(self, name: str) -> MultiValued | None:
+        """What is known of a column's values, if its cells hold several."""
+        for own in self.model[0].labels.multi_valued if self.model else ():
+            if self.table.find(own.name) == self.table.need(name):
+                return own
+        if self.table.need(name) in map(self.table.need, self.data.multi_valued):
+            column = self.table.label_column(name)
+            return MultiValued(name).extended(column, self.exact_labels, self.table.source, self.data.min_class_rows)
+        if not self.model and not self.exact_labels:
+            refuse_several_values(self.table, [name])
+        return None
 
     def cells(self, names: list[str]) -> pd.DataFrame:
         """Some dimensions' labels, of all the rows."""

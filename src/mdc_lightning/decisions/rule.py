@@ -11,7 +11,8 @@ from mdc_lightning.decisions.calibration import calibrate
 from mdc_lightning.decisions.review import POINTS, review_curve
 from mdc_lightning.hierarchy import Family
 from mdc_lightning.labels import LabelSpace
-from mdc_lightning.metrics import Predictions
+from mdc_lightning.metrics import JudgedCells, Predictions
+from mdc_lightning.multi_valued import NO, YES
 
 
 class DecisionRule(nn.Module):
@@ -24,7 +25,7 @@ class DecisionRule(nn.Module):
     Attributes:
         strength: ``(dimensions,)``; the answer is ``argmax(logits - strength * log_prior)``.
         calibration: ``(dimensions, 2)``; see :func:`calibrate`.
-        curves: ``(dimensions, POINTS, 3)``; see :func:`review_curve`.
+        curves: ``(dimensions, POINTS, 3)``; see :func:`review_curve`. A column's values all have that of its cells.
     """
 
     log_prior: Tensor
@@ -34,7 +35,7 @@ class DecisionRule(nn.Module):
 
     def __init__(self, labels: LabelSpace, families: Sequence[Family] = ()) -> None:
         super().__init__()
-        self.num_classes, self.families = labels.num_classes, families
+        self.labels, self.num_classes, self.families = labels, labels.num_classes, families
         # A class with no training row gets no lean toward it: nothing has been learned that could justify one.
         counts = [torch.tensor([n or max(row) for n in row]) for row in labels.counts]
         self.register_buffer("log_prior", torch.cat([(n / n.sum()).log() for n in counts]))
@@ -61,6 +62,11 @@ class DecisionRule(nn.Module):
             best = reduce(torch.add, parts).argmax(1)
             for j, classes in zip(family.dimensions, choices, strict=True):
                 answers[j] = classes[best]
+        for column in self.labels.columns:
+            if column.several and not column.several.may_be_empty:  # The likeliest value is always among the answer's.
+                likeliest = torch.stack([scores[j][:, YES] - scores[j][:, NO] for j in column.dimensions], 1).argmax(1)
+                for k, j in enumerate(column.dimensions):
+                    answers[j] = torch.where(likeliest == k, YES, answers[j])
         return torch.stack(answers, dim=1)
 
     def forward(self, logits: Sequence[Tensor]) -> Predictions:
@@ -80,7 +86,9 @@ class DecisionRule(nn.Module):
             lean = choose_strength(scale * z, y, prior, favour)
             self.strength[j] = lean / scale
         decided = self([z.to(self.strength.device) for z in logits]).cpu()
-        for j, (confidence, answers, y) in enumerate(
-            zip(decided.confidence.T, decided.answers.T, target.T, strict=True)
-        ):
-            self.curves[j] = review_curve(confidence[y >= 0], (answers == y)[y >= 0])
+        confidence, cells = decided.cell_confidence(self.labels), JudgedCells.of(decided.answers, target, self.labels)
+        for k, column in enumerate(self.labels.columns):
+            labelled = cells.labelled[:, k]
+            self.curves[column.dimensions] = review_curve(confidence[labelled, k], cells.right[labelled, k]).to(
+                self.curves
+            )

@@ -1,6 +1,7 @@
 """The table that ``classify`` writes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from mdc_lightning.errors import check, listed
 from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.labels import LabelSpace
+from mdc_lightning.multi_valued import YES
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, companion_columns, filled_columns, untouched
 from mdc_lightning.tables.spellings import in_style_of
 from mdc_lightning.tables.table import Table
@@ -17,7 +19,7 @@ from mdc_lightning.tables.table import Table
 def answer_table(
     scores: Scores, labels: LabelSpace, request: Request, thresholds: Sequence[float] | None = None
 ) -> pd.DataFrame:
-    """For each dimension, ``<name>`` and ``<name>_confidence``, and what the request adds.
+    """For each label column, ``<name>`` and ``<name>_confidence``, and what the request adds.
 
     Args:
         scores: For some rows.
@@ -26,32 +28,50 @@ def answer_table(
         thresholds: Add ``<name>_review``, true for a confidence under the dimension's threshold.
     """
     columns: dict[str, Any] = {}
-    for j, (name, classes) in enumerate(zip(labels.names, labels.classes, strict=True)):
-        chances = scores.probabilities[j]
-        for rank, chosen in enumerate(_ranked(chances, scores.answers[:, j], request.top_k), 1):
-            key = name if rank == 1 else f"{name}_{rank}"
-            check(
-                rank == 1 or key not in labels.names, f"top_k would add a column {key!r}, which is a dimension's name."
-            )
-            confidence = chances[np.arange(len(chosen)), chosen]
-            columns[key] = pd.array(classes, dtype="str")[chosen]
-            columns[key + CONFIDENCE] = confidence.astype(np.float64).round(6)
-            if thresholds and rank == 1:
-                columns[name + REVIEW] = pd.array(confidence < thresholds[j], dtype="boolean")
+    for column in labels.columns:
+        name, first = column.name, column.dimensions[0]
+        confidence = np.prod([_chances_of(scores.answers[:, j], scores.probabilities[j]) for j in column.dimensions], 0)
+        columns |= {name: column.write(scores.answers), name + CONFIDENCE: _rounded(confidence)}
+        if thresholds:
+            columns[name + REVIEW] = pd.array(confidence < thresholds[first], dtype="boolean")
+        if column.several:
+            chances = np.column_stack([scores.probabilities[j][:, YES] for j in column.dimensions])
+        else:
+            chances = scores.probabilities[first]
+            for rank, chosen in enumerate(_runners_up(chances, scores.answers[:, first], request.top_k), 2):
+                key = f"{name}_{rank}"
+                check(key not in labels.names, f"top_k would add a column {key!r}, which is a dimension's name.")
+                columns[key] = pd.array(column.classes, dtype="str")[chosen]
+                columns[key + CONFIDENCE] = _rounded(_chances_of(chosen, chances))
         if request.probabilities:
-            columns |= {f"{name}={label}": column for label, column in zip(classes, chances.T, strict=True)}
+            columns |= {f"{name}={label}": own for label, own in zip(column.classes, chances.T, strict=True)}
         if scores.embeddings:
-            columns[f"{name}_embedding"] = pd.Series(list(scores.embeddings[j]), dtype=object)
+            columns[f"{name}_embedding"] = pd.Series(list(scores.embeddings[first]), dtype=object)
     return pd.DataFrame(columns | dict(scores.columns))
 
 
-def _ranked(chances: np.ndarray, answers: np.ndarray, top_k: int) -> np.ndarray:
-    """``(ranks, rows)``: the answer, which need not be the most probable class, and then the likeliest others."""
+def _chances_of(classes: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    return chances[np.arange(len(classes)), classes]
+
+
+def _rounded(confidence: np.ndarray) -> np.ndarray:
+    return confidence.astype(np.float64).round(6)
+
+
+def _runners_up(chances: np.ndarray, answers: np.ndarray, top_k: int) -> np.ndarray:
+    """``(ranks, rows)``: the likeliest classes beside the answer, which need not be the most probable one itself."""
     if top_k == 1:
-        return answers[None]
+        return answers[None][:0]
     order = -chances
     order[np.arange(len(answers)), answers] = -np.inf
-    return np.argsort(order, axis=1, kind="stable")[:, :top_k].T
+    return np.argsort(order, axis=1, kind="stable")[:, 1:top_k].T
+
+
+def in_notation_of(table: Table, labels: LabelSpace) -> LabelSpace:
+    """The same labels, writing several values as a table's own cells do."""
+    return replace(
+        labels, multi_valued=[own.in_notation_of(own_labels(table, own.name)) for own in labels.multi_valued]
+    )
 
 
 def own_labels(table: Table, name: str) -> pd.Series:
@@ -69,12 +89,12 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
     """
     cells, answers = table.cells.reset_index(drop=True), answers.copy()
     ours = companion_columns(list(cells), filled_columns(cells, table.source))
-    for name, classes in zip(labels.names, labels.classes, strict=True):
-        column = table.find(name) or name
+    for own in labels.columns:
+        name, column = own.name, table.find(own.name) or own.name
         written = own_labels(table, name).set_axis(cells.index)
         is_open = written == ""
         answer = answers.pop(name)
-        answer = answer.map(in_style_of(written[~is_open], classes)).fillna(answer).astype("str")
+        answer = answer.map(in_style_of(written[~is_open], own.classes)).fillna(answer).astype("str")
         is_open &= answer.notna()
         cells[column] = answer.where(is_open, cells.get(column))
         evidence = {CONFIDENCE: answers.pop(name + CONFIDENCE), REVIEW: answers.get(name + REVIEW), GUESS: answer}

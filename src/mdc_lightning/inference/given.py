@@ -18,7 +18,8 @@ _FLOOR = 1e-30
 def given_labels(table: Table, labels: LabelSpace) -> np.ndarray:
     """``(rows, dimensions)``: the classes that people have written. A guess, or a class that the model lacks, is -1."""
     given = np.full((len(table), len(labels.names)), MISSING)
-    for j, (name, classes) in enumerate(zip(labels.names, labels.classes, strict=True)):
+    for j in labels.single_valued:
+        name, classes = labels.names[j], labels.classes[j]
         keys = pd.Series([spelling_key(label) for label in classes]).drop_duplicates(keep=False)
         positions = dict(zip(keys, keys.index, strict=True))
         exact = {label: k for k, label in enumerate(classes)}
@@ -55,4 +56,5 @@ def _confine(answers: np.ndarray, probabilities: list[np.ndarray], rows: np.ndar
         likelihood += np.log(remaining[:, classes])
         is_answer &= answers[rows, j, None] == classes
     # An answer that agrees already stays, with its lean toward rare classes.
-    answers[np.ix_(rows, family.dimensions)] = family.combinations[np.where(is_answer, np.inf, likelihood).argmax(1)]
+    best = np.where(is_answer, np.inf, likelihood).argmax(1)
+    answers[rows[:, None], family.dimensions] = family.combinations[best]

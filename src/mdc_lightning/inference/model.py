@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mdc_lightning.errors import check, listed, note
-from mdc_lightning.inference.answers import answer_table, filled_table
+from mdc_lightning.inference.answers import answer_table, filled_table, in_notation_of
 from mdc_lightning.inference.backend import Backend, Request, Scores
 from mdc_lightning.inference.given import given_labels, informed
 from mdc_lightning.inference.review import review_threshold
@@ -169,7 +169,8 @@ class Model:
             scores = self._score(rows, request)
             if fill and self._hierarchy.rules:
                 scores = informed(scores, given_labels(table, self.labels), self._hierarchy)
-            answers = answer_table(scores, self.labels, request, thresholds)
+            labels = in_notation_of(table, self.labels) if fill else self.labels
+            answers = answer_table(scores, labels, request, thresholds)
             answers = answers.drop(list(rows.errors)).reindex(answers.index) if rows.errors else answers
             answers = filled_table(table, answers, self.labels) if fill else pd.concat([rows.keys(), answers], axis=1)
             yield _with_errors(answers, rows)
@@ -189,7 +190,7 @@ class Model:
         if min_accuracy is None:
             return None
         found = [review_threshold(curve, min_accuracy) for curve in self.backend.review_curves]
-        if unsupported := [name for name, own in zip(self.labels.names, found, strict=True) if own is None]:
+        if unsupported := [own.name for own in self.labels.columns if found[own.dimensions[0]] is None]:
             note(
                 f"The validation rows cannot support an accuracy of {min_accuracy} for {listed(unsupported)}, "
                 "so all those cells are marked for review."

@@ -39,7 +39,8 @@ class Wishes:
         inputs: The input columns, if they are named.
         categorical: The inputs that are categories, whatever they look like.
         group: The column whose rows stay together.
-        parent_labels: The dimensions of the model that is fine-tuned.
+        multi_valued: Columns with several values in a cell, which are labels even if ``labels`` does not name them.
+        parent_labels: The label columns of the model that is fine-tuned.
         parent_inputs: Its inputs, which are the new model's too.
     """
 
@@ -48,6 +49,7 @@ class Wishes:
     inputs: Sequence[str] = ()
     categorical: Collection[str] = ()
     group: str | None = None
+    multi_valued: Sequence[str] = ()
     parent_labels: Sequence[str] = ()
     parent_inputs: Mapping[str, Input] = field(default_factory=dict)
 
@@ -58,7 +60,7 @@ class Roles:
 
     Attributes:
         table: The table, with its decimal mark settled.
-        labels: By dimension, its column.
+        labels: By the name that the model gives it, each label column.
         inputs: By name, each input's kind.
         descriptions: By column, its role in words.
     """
@@ -145,6 +147,7 @@ class _Casting:
     def _labels(self, named_inputs: list[str]) -> dict[str, str]:
         table, wishes = self.table, self.wishes
         names = wishes.labels or self._default_labels([name for name in self.free if name not in named_inputs])
+        names = [*names, *wishes.multi_valued]
         check(
             len(names) <= MAX_DIMENSIONS,
             f"{table.source} has {len(names):,} label columns; the limit is {MAX_DIMENSIONS:,}.",
@@ -166,12 +169,12 @@ class _Casting:
         if not wishes.photo:
             self._refuse_photos([] if wishes.inputs else free)
             check(
-                wishes.parent_labels,
+                wishes.parent_labels or wishes.multi_valued,
                 f"{source} has no photos among its inputs, so it is a feature table. Say which of its columns are "
                 f"labels, with --labels. They are: {listed(free, 30)}.",
             )
             return wishes.parent_labels
-        inherited = [find_column(free, name) for name in wishes.parent_labels]
+        inherited = [find_column(free, name) for name in (*wishes.parent_labels, *wishes.multi_valued)]
         labels = [name for name in free if name in inherited or self._looks_like_classes(name)]
         check(
             labels, f"{source}: none of {listed(free, 30) or 'its columns'} looks like classes. Name some in --labels."

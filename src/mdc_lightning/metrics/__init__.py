@@ -7,12 +7,13 @@ from mdc_lightning.metrics.functional import (
     mean_macro_auc,
     mean_macro_f1,
 )
-from mdc_lightning.metrics.summary import HEADLINE, Predictions, summarise
+from mdc_lightning.metrics.summary import HEADLINE, JudgedCells, Predictions, summarise
 
 __all__ = [
     "HEADLINE",
     "HammingAccuracy",
     "InstanceAccuracy",
+    "JudgedCells",
     "MeanMacroAUC",
     "MeanMacroF1",
     "Predictions",

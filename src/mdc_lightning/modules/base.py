@@ -248,6 +248,7 @@ class MDCModule(LightningModule):
     def _log_metrics(self, split: str) -> None:
         rows, predictions = self._gather()
         figures = summarise(predictions, self.prepared.target[rows][:, self.columns], self.labels)
+        figures.pop("values", None)
         for dimension, own in figures.pop("dimensions").items():
             figures |= {f"{dimension}/{name}": value for name, value in own.items()}
         # Every process holds the same figures; their maximum, unlike their mean, keeps every digit.

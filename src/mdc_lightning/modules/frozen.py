@@ -182,8 +182,9 @@ class FrozenHeads(MDCModule):
         members = [self._adapted(member.network, member, member.augment) for member in trained]
         if members or parent is None:
             return members, self.prepared.split[rows] == VAL
+        inherited: Any = parent.network.members
         known = self.provenance.ancestors.recall(self.provenance.own.rows, lambda: self.prepared.split)
-        return [self._adapted(own, parent, own.symmetries) for own in parent.network.members], known.side[rows] != TRAIN
+        return [self._adapted(own, parent, own.symmetries) for own in inherited], known.side[rows] != TRAIN
 
     def _adapted(self, network: Any, owner: MDCModule, augment: list[str]) -> Member:
         """A copy of a network with our classes. It says nothing for or against one that it does not know."""

@@ -1,5 +1,7 @@
 """Two kinds of layer whose stock backward pass is slow on a CPU, and what takes their place in training."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
@@ -11,7 +13,7 @@ class _Float32Conv(nn.Module):
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
         self.weight, self.bias = conv.weight, conv.bias
-        self.geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+        self.geometry: tuple[Any, ...] = conv.stride, conv.padding, conv.dilation, conv.groups
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
@@ -25,4 +27,4 @@ def adapt_to_cpu_training(network: nn.Module) -> None:
             network.set_submodule(name, _Float32Conv(layer))
         elif hasattr(layer, "fused_attn"):
             # timm's switch. Fused attention's gradient takes a third of a whole step; plain products take a twentieth.
-            layer.fused_attn = False  # type: ignore[assignment]
+            layer.fused_attn = False

@@ -90,7 +90,7 @@ def resolve(
         _fetch_weights(stages)
     module = create_data(data)
     note(module.roles.describe())
-    expanded, groups = _expand(stages, list(module.roles.labels))
+    expanded, groups = _expand(stages, list(module.cells))
     methods = {title: _members(names, groups) for title, names in general.get("methods", {}).items()}
     seed, choose = int(general.get("seed", 0)), general.get("choose") or []
     recipe = Recipe(seed, data, expanded, choose, methods, tune, wandb, general.get("fell_back"))

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from mdc_lightning.decisions import review_curve
 from mdc_lightning.inference.review import review_threshold
-from mdc_lightning.labels import LabelSpace
-from mdc_lightning.metrics import Predictions, summarise
+from mdc_lightning.labels import Column, LabelSpace
+from mdc_lightning.metrics import JudgedCells, Predictions, summarise
 from mdc_lightning.reporting import figures, findings
 from mdc_lightning.reporting.answers import TITLES
 
@@ -51,7 +51,7 @@ class Report:
 
     def render(self) -> str:
         train = self.train_target.numpy()
-        pairs = islice(combinations(range(len(self.labels.names)), 2), 4)
+        pairs = islice(combinations(self.labels.single_valued, 2), 4)
         page = {
             "title": self.title,
             "shift": findings.imbalance_shift(train, self.labels),
@@ -64,7 +64,11 @@ class Report:
 
     def _scored(self, predictions: Predictions) -> dict[str, Any]:
         scored = predictions, self.target, self.labels
-        dimensions = [self._dimension(predictions, j) for j in range(len(self.labels.names))]
+        cells, confidence = JudgedCells.of(predictions.answers, *scored[1:]), predictions.cell_confidence(self.labels)
+        dimensions = []
+        for k, column in enumerate(self.labels.columns):
+            labelled = cells.labelled[:, k]
+            dimensions.append(self._column(predictions, column, confidence[labelled, k], cells.right[labelled, k]))
         classes = pd.concat(dimension["mistaken"] for dimension in dimensions)
         weakest = classes.assign(few=classes["rows"] < 3).sort_values(["few", "recall", "rows"], ascending=[1, 1, 0])
         worst = findings.disagreements(*scored).to_dict("records")
@@ -86,18 +90,14 @@ class Report:
             ],
         }
 
-    def _dimension(self, predictions: Predictions, j: int) -> dict[str, Any]:
-        scored = predictions, self.target, self.labels, j
+    def _column(self, predictions: Predictions, column: Column, confidence: Tensor, right: Tensor) -> dict[str, Any]:
+        """``confidence`` and ``right`` are of its labelled cells."""
+        scored, j = (predictions, self.target, self.labels, column), column.dimensions[0]
         classes, cells = findings.class_table(*scored), findings.confusions(*scored)
-        labelled = self.target[:, j] >= 0
-        confidence, right = (
-            predictions.confidence[labelled, j],
-            (predictions.answers == self.target)[labelled, j],
-        )
         thresholds = [review_threshold(self.curves[j].cpu().numpy(), wanted) for wanted in _ACCURACIES]
         keeps = [confidence >= (np.inf if threshold is None else threshold) for threshold in thresholds]
         mistakes = cells[cells["actual"] != cells["predicted"]].drop_duplicates("actual")[["actual", "predicted"]]
-        name, drawn = self.labels.names[j], bool(self.embeddings) and len(self.target) > 3
+        name, drawn = column.name, bool(self.embeddings) and len(self.target) > 3 and not column.several
         return {
             "name": name,
             "classes": len(classes),
@@ -108,7 +108,7 @@ class Report:
             ],
             "mistaken": classes.merge(mistakes, left_on="class", right_on="actual").assign(dimension=name),
             "bars": figures.class_bars(*(classes[key].tolist() for key in ("class", "train_rows", "recall"))),
-            "confusion": figures.confusion_matrix(cells, self.labels, j),
+            "confusion": not column.several and figures.confusion_matrix(cells, self.labels, j),
             "tsne": drawn and figures.tsne_map(self.embeddings[j].numpy(), self.target.numpy(), self.labels, j),
         }
 

@@ -59,8 +59,9 @@ def _log_validation(run: Any, module: MDCModule, photos: bool) -> None:
     rows = table.rows("val")
     scored = module.predict_all(table.batches(rows)), table.target[rows][:, module.columns], module.labels
     fields = {"Actual": "actual", "Predicted": "predicted", "nPredictions": "rows"}
-    for j, name in enumerate(module.labels.names):
-        classes, cells = (wandb.Table(dataframe=find(*scored, j)) for find in (class_table, confusions))
+    for column in module.labels.columns:
+        name = column.name
+        classes, cells = (wandb.Table(dataframe=find(*scored, column)) for find in (class_table, confusions))
         matrix = wandb.plot_table("wandb/confusion_matrix/v1", cells, fields, {"title": name})
         run.log({f"val/{_safe(name)}/classes": classes, f"val/{_safe(name)}/confusion": matrix})
     images = []

@@ -56,6 +56,8 @@ def export(model: str | Path, out: str | Path) -> None:
 
 def _metadata(module: MDCModule) -> dict[str, Any]:
     metadata: dict[str, Any] = {"dimensions": module.labels.names, "classes": module.labels.classes}
+    if groups := module.labels.multi_valued:
+        metadata["multi_valued"] = {own.name: own.values for own in groups}
     for own in module.schema.inputs.values():
         if not isinstance(own, Feature):
             metadata |= own.describe()

@@ -13,7 +13,7 @@ from mdc_lightning.errors import listed
 from mdc_lightning.files import slug, write_text
 from mdc_lightning.hierarchy import Hierarchy
 from mdc_lightning.inputs.rows import InputRows
-from mdc_lightning.labels import LabelSpace
+from mdc_lightning.labels import Column, LabelSpace
 from mdc_lightning.recipes.resolving import user_overrides
 from mdc_lightning.recipes.sources import open_data
 from mdc_lightning.reporting import figures, findings
@@ -41,11 +41,11 @@ def inspect(
     """
     module = open_data(data, user_overrides(settings, labels, inputs))
     cells, table = module.cells, module.roles.table
-    space = LabelSpace.fit(cells)
+    space = LabelSpace.fit(cells, multi_valued=module.labelling.multi_valued)
     target = space.encode(cells)
     shift = findings.imbalance_shift(target, space)
     lines = [
-        f"{module.source}: {len(cells):,} rows, {len(space.names)} dimensions",
+        f"{module.source}: {len(cells):,} rows, {len(space.columns)} dimensions",
         module.roles.describe(most=len(table.cells.columns)),
         _dimensions(space, len(cells)).to_string(),
         f"Imbalance shift: {shift:.1%} of the rows are rare in one dimension and common in another.",
@@ -63,20 +63,20 @@ def inspect(
 
 
 def _dimensions(space: LabelSpace, rows: int) -> pd.DataFrame:
-    def named(classes: list[str], counts: list[int], count: int) -> str:
-        return f"{figures.clip(classes[counts.index(count)])} ({count:,})"
+    def named(column: Column, count: int) -> str:
+        return f"{figures.clip(column.classes[column.counts.index(count)])} ({count:,})"
 
     lines = [
         {
-            "classes": len(counts),
-            "commonest": named(classes, counts, max(counts)),
-            "rarest": named(classes, counts, min(counts)),
-            "imbalance ratio": f"{max(counts) / min(counts):,.1f}",
-            "missing": f"{1 - sum(counts) / rows:.1%}",
+            "classes": f"{len(own.counts)} values" if own.several else len(own.counts),
+            "commonest": named(own, max(own.counts)),
+            "rarest": named(own, min(own.counts)),
+            "imbalance ratio": f"{max(own.counts) / max(1, min(own.counts)):,.1f}",
+            "missing": f"{1 - sum(space.counts[own.dimensions[0]]) / rows:.1%}",
         }
-        for classes, counts in zip(space.classes, space.counts, strict=True)
+        for own in space.columns
     ]
-    return pd.DataFrame(lines, index=space.names)
+    return pd.DataFrame(lines, index=space.column_names)
 
 
 def _hierarchy(hierarchy: Hierarchy, target: np.ndarray, cells: pd.DataFrame) -> list[str]:
@@ -127,7 +127,7 @@ def _section(title: str, items: list[str], count: int | None = None) -> list[str
 
 
 def _draw(folder: Path, space: LabelSpace, target: np.ndarray) -> None:
-    for j, name in enumerate(space.names):
-        write_text(folder / f"classes-{j + 1}-{slug(name)}.svg", figures.class_bars(space.classes[j], space.counts[j]))
-    for i, j in islice(combinations(range(len(space.names)), 2), _MOST_MAPS):
+    for number, own in enumerate(space.columns, 1):
+        write_text(folder / f"classes-{number}-{slug(own.name)}.svg", figures.class_bars(own.classes, own.counts))
+    for i, j in islice(combinations(space.single_valued, 2), _MOST_MAPS):
         write_text(folder / f"shift-{i + 1}-{j + 1}.svg", figures.shift_map(target, space, i, j))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.inputs.identifiers import looks_unique
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
+from mdc_lightning.multi_valued import NO_AND_YES, YES, MultiValued
 from mdc_lightning.recipes.resolving import user_overrides
 from mdc_lightning.recipes.settings import Settings
 from mdc_lightning.recipes.sources import is_yaml, open_data
@@ -24,6 +25,15 @@ from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.spellings import compose, likeness, respell
 from mdc_lightning.tables.table import Table
 from mdc_lightning.training.folders import CONFIG, MODEL
+
+
+class _Dimension(NamedTuple):
+    """One dimension of the scored rows: its labels as text, and the predictions as positions among its classes."""
+
+    true: pd.Series
+    classes: list[str]
+    answers: np.ndarray
+    logits: torch.Tensor | None
 
 
 def score(
@@ -57,29 +67,59 @@ def score(
     hint = "For a run's test rows, give its folder as the truth" if split == "all" else "For all, give --split all"
     note(f"Scoring {listed(names)} on {len(rows):,} of the {len(known.table):,} rows of {known.table.source}. {hint}.")
 
-    cells, true = known.cells(names), {}
-    classes, answers, logits = [], [], []
+    columns, groups = list[_Dimension](), list[MultiValued]()
     for name in names:
-        spelled = [label for label in cells[name].unique() if label]
-        said, copied = _answers(predicted, name)
-        said = respell(said, spelled, known.exact_labels, predictions)
-        _check_spelling(set(spelled), set(said.unique()) - {""}, name, predicted, known.exact_labels)
-        true[name] = cells[name].iloc[rows].mask(copied, "")
-        # Probability columns say which classes the tool knows; a true class beyond them is one that it never saw.
-        offered = _probability_columns(predicted, name, spelled, known.exact_labels)
-        classes.append(sorted({*(offered or set(true[name]) - {""}), *said}))
-        answers.append(pd.Index(classes[-1]).get_indexer(said))
-        logits.append(_logits(predicted, name, classes[-1], offered))
-    space = LabelSpace(names, classes, [[0] * len(own) for own in classes])
-    target = torch.from_numpy(space.encode(pd.DataFrame(true)))
+        if several := known.multi_valued(name):
+            several, own = _value_dimensions(known, predicted, replace(several, name=name), rows)
+            columns, groups = columns + own, [*groups, several]
+        else:
+            columns.append(_class_dimension(known, predicted, name, rows))
+    true = pd.DataFrame({own.true.name: own.true for own in columns})
+    space = LabelSpace(
+        list(true), [own.classes for own in columns], [[0] * len(own.classes) for own in columns], groups
+    )
+    target = torch.from_numpy(space.encode(true))
     check(
         (target >= 0).any(),
         f"None of these rows has both a person's label in {known.table.source} and a model's answer in {predictions}. "
         "To score a model, classify without --fill.",
     )
-    complete = [own for own in logits if own is not None]
-    scored = Predictions(torch.from_numpy(np.column_stack(answers)), complete if len(complete) == len(names) else [])
+    logits = [own.logits for own in columns if own.logits is not None]
+    answers = torch.from_numpy(np.column_stack([own.answers for own in columns]))
+    scored = Predictions(answers, logits if len(logits) == len(columns) else [])
     return {split: summarise(scored, target, space)}
+
+
+def _class_dimension(truth: Truth, predicted: Table, name: str, rows: np.ndarray) -> _Dimension:
+    cells, exact = truth.cells([name])[name], truth.exact_labels
+    spelled = [label for label in cells.unique() if label]
+    said, copied = _answers(predicted, name)
+    said = respell(said, spelled, exact, predicted.source)
+    _check_spelling(set(spelled), set(said.unique()) - {""}, name, predicted, exact)
+    true = cells.iloc[rows].mask(copied, "")
+    # Probability columns say which classes the tool knows; a true class beyond them is one that it never saw.
+    offered = _probability_columns(predicted, name, spelled, exact)
+    classes = sorted({*(offered or set(true) - {""}), *said})
+    return _Dimension(true, classes, pd.Index(classes).get_indexer(said), _logits(predicted, name, classes, offered))
+
+
+def _value_dimensions(
+    truth: Truth, predicted: Table, several: MultiValued, rows: np.ndarray
+) -> tuple[MultiValued, list[_Dimension]]:
+    """A yes/no dimension for each value that the truth or the predictions have in a column with several."""
+    exact, (said, copied) = truth.exact_labels, _answers(predicted, several.name)
+    written = truth.table.label_column(several.name).iloc[rows].mask(copied, "")
+    several = several.extended(written, exact, truth.table.source).extended(said, exact, predicted.source)
+    true, answers = several.expand(written, exact, truth.table.source), several.expand(said, exact, predicted.source)
+    offered = _probability_columns(predicted, several.name, list(several.values), exact)
+    logits = _logits(predicted, several.name, [*dict.fromkeys([*several.values, *offered])], offered)
+    dimensions = []
+    for k, name in enumerate(several.dimensions):
+        odds = (
+            None if logits is None else torch.stack([(-logits[:, k].expm1()).clamp(min=1e-300).log(), logits[:, k]], 1)
+        )
+        dimensions.append(_Dimension(true[name], NO_AND_YES, (answers[name] == NO_AND_YES[YES]).to_numpy(int), odds))
+    return several, dimensions
 
 
 def _open_truth(path: Path, overrides: Settings) -> Truth:
