@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, on a small and a tenfold input.
 
-python benchmarks/scale.py footwear/labels.csv [photos features kram]
+python benchmarks/scale.py footwear/labels.csv [photos pretrained features kram]
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 KRAM = """
 import resource, numpy as np
@@ -62,6 +63,21 @@ def photos(table, scratch):
     measure("export", "export", folder / "run", "--out", folder / "model.onnx")
 
 
+def pretrained(table, scratch):
+    """The default recipe encodes a photo only once, so each is made different: a shoe, with a small other one on it."""
+    source, rows = pd.read_csv(table, dtype=str, keep_default_na=False).drop(columns="split"), 100_000
+    shoes = [Image.open(table.parent / name).convert("RGB") for name in source["image"]]
+    names, rng = [f"made/{row // 1000}/{row}.jpg" for row in range(rows)], np.random.default_rng(0)
+    for row, name in enumerate(names):
+        photo = shoes[row % len(shoes)].copy()
+        photo.paste(shoes[rng.integers(len(shoes))].reduce(3), rng.integers(40, size=2).tolist())
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        photo.save(scratch / name)
+    del shoes
+    source.iloc[np.arange(rows) % len(source)].assign(image=names).to_csv(scratch / "made.csv", index=False)
+    measure(f"run, the default recipe, {rows:,} photos", "run", scratch / "made.csv", "--out", scratch / "pretrained")
+
+
 def features(table, scratch):
     for rows in (100_000, 1_000_000):
         values = np.random.default_rng(0).normal(size=(rows, 20)).round(4)
@@ -84,7 +100,7 @@ def kram(table, scratch):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (photos, features, kram)}
+    jobs = {job.__name__: job for job in (photos, pretrained, features, kram)}
     print("| Command | Seconds | Peak MB |\n|---|---:|---:|")
     measure("--help", "--help")
     with tempfile.TemporaryDirectory() as folder:

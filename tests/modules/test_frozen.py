@@ -19,6 +19,7 @@ from torch.testing import assert_close
 
 from mdc_lightning import InputError, load, run
 from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.data.encoded import _main_axes
 from mdc_lightning.data.series import with_series
 from mdc_lightning.decisions.blending import blend
 from mdc_lightning.networks import kernel
@@ -167,6 +168,13 @@ def test_second_shots_do_not_flatter_the_confidences(tiny, tmp_path):
     run("t.csv", "run", settings=tiny)
     fresh = load("run").classify(make_scenes(tmp_path, 50, first=100)[["image"]], min_accuracy=0.8)
     assert fresh["coin_review"].all() and fresh["coin_confidence"].mean() < 0.65
+
+
+def test_rounding_errors_do_not_turn_the_features_of_a_comparison():
+    torch.manual_seed(0)
+    rows = torch.randn(600, 256) @ torch.linalg.qr(torch.randn(400, 256))[0].T
+    first, second = (rows @ _main_axes(rows + 0.01 * torch.randn_like(rows)) for _ in range(2))
+    assert (first - second).std() < 0.1 and first.std() == pytest.approx(1, abs=0.02)
 
 
 def test_a_series_is_one_group_unless_it_is_all_of_a_class():

@@ -115,6 +115,7 @@ def test_the_photos_shape_is_taken_as_they_are_shown(tmp_path):
     exif[0x0112] = 6
     for path in tmp_path.glob("*.png"):
         Image.open(path).save(path, exif=exif)
+    Path("0.png").write_bytes(b"".join(Path("1.png").read_bytes().partition(b"IDAT")[:2]))
     assert data.photo_aspect() == 0.33
 
 
@@ -185,6 +186,25 @@ def test_two_processes_give_one_model(recipe, photos, request):
     flags += ["--trainer.devices=2", "--trainer.accelerator=cpu", "--data.batch_size=8"]
     out, _ = finish(start("-m", "mdc_lightning", "run", photos, "--out=run", f"--recipe={recipe}", *flags))
     assert out.count("H-Acc") == 1 and json.loads(Path("run/metrics.json").read_text())["test"]["h_acc"] > 0.8
+
+
+def test_another_networks_weights_are_refused_at_once(photos, compact):
+    with pytest.raises(InputError, match="cannot build 'test_efficientnet'"):
+        run(photos, "run", "compact", settings=compact | {"model.weights": f"{compact['model.weights']}/test_vit"})
+    assert not Path("run").exists()
+
+
+def test_gradients_are_clipped_in_mixed_precision(photos):
+    settings = {"model.optimizer": "sgd", "model.weight_decay": 0, "trainer.precision": "bf16-mixed"}
+    for limit in (1e-9, 1e9):
+        run(
+            photos,
+            str(limit),
+            "scratch",
+            settings=settings | {"trainer.gradient_clip_val": limit, "trainer.max_epochs": 2},
+        )
+    clipped, free = (load(str(limit)).module.network.heads[0].weight.abs().max() for limit in (1e-9, 1e9))
+    assert clipped <= 256**-0.5 + 1e-6 < free  # The first is within the bounds of its random start.
 
 
 def test_weights_that_cannot_be_had_stop_the_run_before_a_photo_is_decoded(photos, monkeypatch):

@@ -69,6 +69,21 @@ def test_a_class_with_two_parents_keeps_both_and_one_with_none_may_have_any():
     assert found == [{0, 5}, {0}, set(range(6))]
 
 
+def test_a_misspelt_parent_breaks_the_rule_but_a_rare_one_goes_with_any_child():
+    cells = catalogue(900)[["kind", "product"]]
+    cells.loc[0, "kind"] = "knid"
+    cells.loc[cells[1:].drop_duplicates("product").index[:6], "kind"] = "damaged"
+    labels = LabelSpace.fit(cells)
+    (rule,) = Hierarchy.find(labels.encode(cells), labels).rules
+    assert np.flatnonzero(rule.broken_by(labels.encode(cells), labels)).tolist() == [0]
+
+
+def test_fine_tuning_on_a_few_rows_keeps_the_rules(shop):
+    catalogue(20, seed=3).assign(split="train").to_csv("few.csv", index=False)
+    run("few.csv", "child", init_from=shop / "run", settings={"data.forget_classes": True, "trainer.max_epochs": 2})
+    assert impossible(load("child").classify(catalogue(500, seed=1)[FEATURES])) == 0
+
+
 def test_no_answer_is_impossible_in_torch_or_onnx(shop, mdc):
     fresh = catalogue(500, seed=1)
     answers = load(shop / "run").classify(fresh[FEATURES])
@@ -84,7 +99,7 @@ def test_the_cells_that_a_row_has_inform_the_others(shop):
     fresh, model = catalogue(300, seed=1), load(shop / "run")
     upwards = model.classify(fresh.assign(department="", kind="", product=fresh["product"].str.upper()), fill=True)
     assert upwards[["department", "kind"]].equals(fresh[["department", "kind"]].astype("str"))
-    assert (upwards["kind_confidence"] == 1).all()
+    assert upwards["department_confidence"].between(0.99, 0.99999).all()  # One training row broke the rule.
     downwards = model.classify(fresh.assign(department="", product=""), fill=True)
     right = downwards["product"] == fresh["product"]
     assert impossible(downwards) == 0 and right.mean() == pytest.approx(

@@ -103,6 +103,11 @@ def test_spellings_repeats_rare_values_and_commas_inside_names():
     assert several.expand(text("Red, dark"), False, "t").to_numpy().tolist() == [["0", "1", "0"]]
 
 
+def test_one_cell_with_another_separator_changes_no_other():
+    column = text("White,pine", "White", "pine,oak", "oak", "White,pine;oak")
+    assert MultiValued("colour").extended(column, False, "t").values == ["White", "oak", "pine"]
+
+
 def test_the_scores_are_scikit_learns_and_a_cell_is_right_only_as_a_whole(shop, mdc):
     mdc("classify", shop / "run", shop / "t.csv", "--out=a.csv", "--probabilities")
     rows = FeatureTableDataModule(shop / "t.csv", labels=["colour", "size"], multi_valued=["colour"]).rows("test")

@@ -43,21 +43,30 @@ def encode_photos(encoder: Encoder, photos: Any, rows: np.ndarray, exact: bool =
 
 
 def as_feature_table(table: PreparedTable, encoder: Encoder) -> PreparedTable:
-    """The same rows and split, with the principal components of each photo's features in its place.
+    """The same rows and split, with each photo's features in its place, projected on their principal components.
 
-    The components are those of the training rows. They are named ``component_0`` and so on.
+    The components are those of the training rows. The columns are named ``component_0`` and so on.
     """
     rows, train = table.usable_rows, table.rows("train")
     features, _ = encode_photos(encoder, table.inputs[photo.NAME], rows)
     sample = np.random.default_rng(0).permutation(np.searchsorted(rows, train))[: anchor_count(len(train))]
     kernel = Kernel(features.shape[1], len(sample))
     kernel.fit(features[sample], encoder.widths)
-    standardised = kernel.standardise(kernel.anchors)
-    variances, axes = torch.linalg.eigh(standardised.T @ standardised / len(sample))
-    count = min(_COMPONENTS, len(variances), len(sample))
-    # The components keep their proportions, with a variance of 1 on average.
-    axes = axes.flip(1)[:, :count] / variances[-count:].mean().clamp(min=1e-12).sqrt()
+    axes = _main_axes(kernel.standardise(kernel.anchors))
+    count = axes.shape[1]
     components = np.zeros((len(table.cells), count), dtype=np.float32)
     components[rows] = torch.cat([kernel.standardise(chunk) @ axes for chunk in features.split(_CHUNK)]).numpy()
     inputs = {name: NumberInput(name) for name in (f"component_{k}" for k in range(count))}
     return replace(table, schema=replace(table.schema, inputs=inputs), inputs={FEATURES: components})
+
+
+def _main_axes(rows: Tensor) -> Tensor:
+    """``(width, count)`` axes that span the principal components of centred rows, and give a mean variance of 1."""
+    variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
+    count = max(1, min(_COMPONENTS, len(variances), len(rows) - 1))
+    variances, axes = variances[-count:], axes[:, -count:]
+    # Rounding can flip or swap components, and a resumed comparison must get the features that it trained on. So turn
+    # them to lie as near as can be to fixed directions.
+    fixed = torch.randn(axes.shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(axes.T @ fixed)
+    return axes @ left @ right / variances.mean().clamp(min=1e-12).sqrt()

@@ -109,7 +109,11 @@ def choose_framing(table: PreparedTable, backbone: str, weights: Path, aspect: f
 
 
 def _sample(table: PreparedTable, split: str, count: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(table.labelled_rows(split))[:count])
+    """Some rows at random, among which a sparsely labelled column has as many labels as it can."""
+    rows = np.random.default_rng(0).permutation(table.labelled_rows(split))
+    labelled = table.target.numpy()[rows] >= 0
+    turn = np.where(labelled, labelled.cumsum(0), np.inf).min(1)
+    return np.sort(rows[np.argsort(turn, kind="stable")[:count]])
 
 
 def _squared_error(scores: Tensor, labels: Tensor) -> Tensor:
@@ -123,6 +127,8 @@ def _is_clearly_above_zero(differences: Tensor) -> bool:
 def _keeps_labels(scores: Tensor, changed_scores: Tensor, labels: Tensor) -> bool:
     """Whether one dimension's accuracy holds, overall and in each class that has enough rows to tell."""
     known = labels >= 0
+    if known.sum() < _FEWEST_JUDGED // 2:  # A change that cannot be shown to be safe is not made.
+        return False
     was_right, is_right = ((own.argmax(1) == labels)[known].float() for own in (scores, changed_scores))
     if was_right.sum() - is_right.sum() > _MOST_LOST * known.sum():
         return False

@@ -56,6 +56,7 @@ def for_training(data: "TableDataModule") -> PreparedTable:
     for name, classes in zip(labels.names, labels.classes, strict=True):
         for alike in [] if data.exact_labels else lookalikes(classes)[:3]:
             note(f"{data.source}: {listed(alike)} in {name!r} count as different. Spell them alike if not.")
+    inherited_rules = data.parent[0].rules if data.parent else ()
     schema = Schema(
         inputs=rows.inputs,
         labels=labels,
@@ -65,7 +66,7 @@ def for_training(data: "TableDataModule") -> PreparedTable:
         decimal=rows.table.decimal or ".",
         exact_labels=data.exact_labels or bool(data.parent and data.parent[0].exact_labels),
         group=group,
-        rules=Hierarchy.find(target[train], labels).rules if data.hierarchy else (),
+        rules=Hierarchy.find(target[train], labels, inherited_rules).rules if data.hierarchy else (),
     )
     provenance = Provenance((Generation.of(_fingerprints(rows, cells, groups), split), *ancestors.generations))
     prepared = _prepared(data, schema, provenance, rows, cells, given, Recall.of(split), linked)

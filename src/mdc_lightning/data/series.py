@@ -44,6 +44,7 @@ def with_series(groups: np.ndarray, shots: Pairs, target: np.ndarray) -> np.ndar
     series = link_rows(len(groups), [shots])
     is_whole_class = np.zeros(len(groups), dtype=bool)
     for labels in target.T:
-        classes, series_of_class = np.unique(np.stack([labels, series])[:, labels >= 0], axis=1)
-        is_whole_class |= np.isin(series, series_of_class[np.bincount(classes)[classes] == 1])
+        classes, their_series = np.unique(np.stack([labels, series])[:, labels >= 0], axis=1)
+        has_one_series = np.bincount(classes)[classes] == 1
+        is_whole_class |= np.isin(series, their_series[has_one_series])
     return link_rows(len(groups), [pairs_of(groups), pairs_of(np.where(is_whole_class, -1, series))])

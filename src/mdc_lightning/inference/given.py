@@ -43,7 +43,7 @@ def informed(scores: Scores, given: np.ndarray, hierarchy: Hierarchy) -> Scores:
 def _agreeing(family: Family, labels: np.ndarray) -> Family:
     """The combinations that have these labels; or, where the labels break a rule themselves, most of them."""
     matches = (family.combinations == labels).sum(1)
-    return Family(family.dimensions, family.combinations[matches == matches.max()])
+    return replace(family, combinations=family.combinations[matches == matches.max()])
 
 
 def _confine(answers: np.ndarray, probabilities: list[np.ndarray], rows: np.ndarray, family: Family) -> None:
@@ -52,7 +52,9 @@ def _confine(answers: np.ndarray, probabilities: list[np.ndarray], rows: np.ndar
     is_answer = np.ones(likelihood.shape, dtype=bool)
     for j, classes in zip(family.dimensions, family.combinations.T, strict=True):
         remaining = (probabilities[j][rows] + _FLOOR) * np.isin(np.arange(probabilities[j].shape[1]), classes)
-        probabilities[j][rows] = remaining / remaining.sum(1, keepdims=True)
+        confined = remaining / remaining.sum(1, keepdims=True)
+        # Where training rows broke a rule, new ones will too.
+        probabilities[j][rows] = family.reliability * confined + (1 - family.reliability) * probabilities[j][rows]
         likelihood += np.log(remaining[:, classes])
         is_answer &= answers[rows, j, None] == classes
     # An answer that agrees already stays, with its lean toward rare classes.

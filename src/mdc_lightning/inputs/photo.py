@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -109,8 +110,9 @@ def usual_aspect(table: Table, pattern: str) -> float:
     """The median of width over height in a sample of a table's photos, as they are shown."""
     aspects = []
     for image in _sample(sorted(locate(image_names(table, pattern), table.root)), _SIZE_SAMPLE):
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        aspects.append(image.height / image.width if on_its_side else image.width / image.height)
+        with suppress(Exception):  # A PNG is decoded for this, and may turn out to be damaged.
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            aspects.append(image.height / image.width if on_its_side else image.width / image.height)
     return round(median(aspects or [1.0]), 2)
 
 

@@ -145,10 +145,17 @@ class MultiHead(MDCModule):
         ]
         return {"classification": torch.stack(each).sum()}
 
+    @property
+    def may_fuse(self) -> bool:
+        """Whether the optimiser may be a fused one, whose gradients Lightning will not clip in mixed precision."""
+        return not self.trainer.gradient_clip_val
+
     def make_optimizer(self) -> torch.optim.Optimizer:
         """The optimiser, which :meth:`optimisation` puts on the one-cycle schedule."""
         settings = self.hparams
-        return create_optimizer(settings["optimizer"], self.network, settings["lr"], settings["weight_decay"])
+        return create_optimizer(
+            settings["optimizer"], self.network, settings["lr"], settings["weight_decay"], self.may_fuse
+        )
 
     def optimisation(self) -> OptimizerLRSchedulerConfig:
         if self.hparams["compile"]:

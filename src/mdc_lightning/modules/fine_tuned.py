@@ -6,8 +6,11 @@ import torch
 
 from mdc_lightning.errors import check
 from mdc_lightning.modules.deep import MultiHead
+from mdc_lightning.networks.backbones import create_backbone
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.schema import Spec
+
+_USUAL_SHAPE = (224, 224, 3)
 
 
 class FineTuned(MultiHead):
@@ -42,7 +45,9 @@ class FineTuned(MultiHead):
     @classmethod
     def fetch_weights(cls, settings: dict[str, Any]) -> None:
         if settings["pretrained"] and not settings["init_from"]:
-            find_weights(str(settings["backbone"]), settings["weights"])
+            weights = find_weights(str(settings["backbone"]), settings["weights"])
+            if settings["weights"]:  # A folder may hold another network's.
+                create_backbone(settings["backbone"], _USUAL_SHAPE, pretrained=weights)
 
     def initialise(self) -> None:
         # Random heads would send large, meaningless gradients into the pretrained layers.
@@ -53,4 +58,4 @@ class FineTuned(MultiHead):
     def make_optimizer(self) -> torch.optim.Optimizer:
         groups = [layer | {"lr": self.hparams["backbone_lr"] * layer["lr_scale"]} for layer in self._trained_layers]
         others = [own for name, own in self.named_parameters() if not name.startswith("network.backbone.")]
-        return torch.optim.AdamW([*groups, {"params": others}], self.hparams["lr"], weight_decay=0, fused=True)
+        return torch.optim.AdamW([*groups, {"params": others}], self.hparams["lr"], weight_decay=0, fused=self.may_fuse)

@@ -46,13 +46,15 @@ class Muon(torch.optim.AdamW):
         weight.mul_(1 - rate * decay).sub_(orthogonalise(direction.flatten(1)).view(weight.shape), alpha=rate)
 
 
-def create_optimizer(name: OptimizerName, network: nn.Module, lr: float, weight_decay: float) -> torch.optim.Optimizer:
+def create_optimizer(
+    name: OptimizerName, network: nn.Module, lr: float, weight_decay: float, fused: bool = True
+) -> torch.optim.Optimizer:
     """Build an optimiser for a :class:`~mdc_lightning.networks.classifier.Classifier`."""
     weights = list(network.parameters())
     if name == "sgd":
-        return torch.optim.SGD(weights, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True)
+        return torch.optim.SGD(weights, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=fused)
     if name == "adamw":
-        return torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=True)
+        return torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=fused)
     # Orthogonalising costs the square of a layer's outputs, which for the widest outweighs the whole step.
     hidden = [w for w in network.get_submodule("backbone").parameters() if w.ndim > 1][1:]
     hidden = [w for w in hidden if len(w) <= 256]

@@ -87,9 +87,9 @@ def create_backbone(
         if isinstance(pretrained, Path):
             options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
         return timm.create_model(name, pretrained=bool(pretrained), num_classes=0, drop_rate=dropout or None, **options)
-    except (OSError, RuntimeError, AssertionError) as error:
+    except (OSError, RuntimeError, AssertionError, KeyError) as error:
         raise InputError(
-            f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error}"
+            f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error!s:.300}"
         ) from error
 
 

@@ -115,7 +115,7 @@ def _solve(gram: Tensor, cross: Tensor, penalty: float) -> Tensor:
 def _ridge(rows: Tensor, classes: list[Tensor], labelled: Tensor, folds: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
     """For each ``(rows, classes)`` table of zeros and ones: its weight, its bias and its held-out scores."""
     sizes, wanted = [own.shape[1] for own in classes], torch.cat(classes, dim=1)
-    bias = wanted[labelled].mean(0)
+    bias = wanted[labelled].sum(0) / labelled.sum().clamp(min=1)
     wanted = wanted - bias
     gram, cross = _moments(rows, wanted, labelled)
     scores = wanted.new_zeros(len(_PENALTIES), *wanted.shape)

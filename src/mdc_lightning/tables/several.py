@@ -14,7 +14,7 @@ import pandas as pd
 from mdc_lightning.tables.cells import spell
 from mdc_lightning.tables.spellings import spelling_key
 
-# Where a cell has two of these, the earlier parts its values, and the later is part of a name.
+# In a column with two of these, the later may be part of a name.
 SEPARATORS = "|;,"
 _LIST = re.compile(r"\[.*\]", re.DOTALL)
 _HALF_SIZE = re.compile(r"\d+,(0|00|25|5|50|75)")
@@ -55,10 +55,14 @@ class Notation:
 
 def find_separators(column: pd.Series, known: Collection[str] = ()) -> str:
     """The characters that part a column's values. None of them is in the name of a ``known`` value."""
-    usable = [mark for mark in SEPARATORS if not any(mark in value for value in known)]
-    by_cell = {"".join(mark for mark in usable if mark in cell) for cell in column.unique()}
-    inside_names = {mark for marks in by_cell for mark in marks[1:]}
-    return "".join(mark for mark in usable if mark not in inside_names)
+    separators, cells = "", list(column.unique())
+    for mark in SEPARATORS:
+        if any(mark in value for value in known) or not any(mark in cell for cell in cells):
+            continue
+        if not separators or _parted_cell(cells, mark):
+            separators += mark
+            cells = list(dict.fromkeys(part for cell in cells for part in split_cell(cell, mark)))
+    return separators
 
 
 def split_cell(cell: str, separators: str) -> list[str]:
@@ -80,22 +84,22 @@ def _quoted_values(cell: str) -> list[object]:
 
 
 def sign_of_several(column: pd.Series) -> str | None:
-    """A cell which suggests that a column holds several values, rather than classes with commas in their names.
+    """A cell which suggests that a column holds several values, rather than classes with commas in their names."""
+    cells = [cell for cell in column.unique() if not _HALF_SIZE.fullmatch(cell)]
+    if lists := [cell for cell in cells if _LIST.fullmatch(cell) and cell.startswith(("['", '["'))]:
+        return lists[0]
+    separators = find_separators(pd.Series(cells, dtype="str"))
+    return _parted_cell(cells, separators) if separators else None
 
-    That is a list, or a cell whose every part also stands alone or at another place in some cell.
-    """
-    distinct = pd.Series(column.unique(), dtype="str")
-    distinct = distinct[~distinct.str.fullmatch(_HALF_SIZE)]
-    if not distinct.str.contains(f"[{re.escape(SEPARATORS)}]|^\\[['\"]").any():
-        return None
-    separators = find_separators(distinct)
-    parts_of = {cell: [spelling_key(part) for part in split_cell(cell, separators)] for cell in distinct}
+
+def _parted_cell(cells: Sequence[str], separators: str) -> str | None:
+    """A cell whose every part also stands alone, or at another place in some cell."""
+    parts_of = {cell: [spelling_key(part) for part in split_cell(cell, separators)] for cell in cells}
     places = defaultdict(set)
     for parts in parts_of.values():
         for place, part in enumerate(parts):
             places[part].add(place if len(parts) > 1 else None)
     for cell, parts in parts_of.items():
-        is_quoted_list = _LIST.fullmatch(cell) and cell.startswith(("['", '["'))
-        if is_quoted_list or (len(parts) > 1 and all(len(places[part]) > 1 for part in parts)):
+        if len(parts) > 1 and all(len(places[part]) > 1 for part in parts):
             return cell
     return None

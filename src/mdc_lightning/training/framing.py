@@ -11,7 +11,6 @@ from mdc_lightning.files import to_json, write_text
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.networks.views import split_view
 from mdc_lightning.recipes.hardware import on_gpu
-from mdc_lightning.recipes.recipe import Stage
 from mdc_lightning.training.pipeline import Pipeline
 from mdc_lightning.training.processes import on_rank_zero
 
@@ -21,9 +20,11 @@ _RECORD = "framing.json"
 def frame(pipeline: Pipeline) -> Pipeline:
     """Choose a framing, or read the one that the folder was begun with, and return the pipeline that uses it."""
     stages = {name: stage for name, stage in pipeline.recipe.stages.items() if stage.framed}
+    # A network that starts from a parent keeps its view.
+    stages = {name: stage for name, stage in stages.items() if not stage.model.get("init_from")}
     if not stages:
         return pipeline
-    framing = on_rank_zero(partial(_recorded_framing, pipeline, list(stages.values())))
+    framing = on_rank_zero(partial(_recorded_framing, pipeline))
     for name, stage in stages.items():
         bare, view = split_view(stage.model["backbone"], pipeline.data.schema.main.shape[0])
         # What the user has spelt out holds.
@@ -34,16 +35,14 @@ def frame(pipeline: Pipeline) -> Pipeline:
     return pipeline
 
 
-def _recorded_framing(pipeline: Pipeline, stages: list[Stage]) -> Framing:
+def _recorded_framing(pipeline: Pipeline) -> Framing:
     path, data = pipeline.folder / _RECORD, pipeline.data
     # Until its first checkpoint, a folder may be given other data.
     if path.exists() and any(pipeline.folder.rglob("*.ckpt")):
         return Framing(**json.loads(path.read_text(encoding="utf-8")))
-    judge = next((stage for stage in stages if stage.model.get("pretrained")), None)
+    judge = next((stage for stage in pipeline.recipe.stages.values() if stage.model.get("pretrained")), None)
     if judge is None or not isinstance(data, ImageDataModule):
-        raise InputError(
-            "A recipe with 'framed' stages needs photos, and a pretrained backbone in one of those stages."
-        )
+        raise InputError("A recipe with 'framed' stages needs photos, and a stage with a pretrained backbone.")
     backbone, device = judge.model["backbone"], "cuda" if on_gpu(judge.trainer) else "cpu"
     weights = find_weights(backbone, judge.model["weights"])
     framing = choose_framing(data.prepared, backbone, weights, data.photo_aspect(), device)

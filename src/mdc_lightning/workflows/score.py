@@ -115,11 +115,16 @@ def _value_dimensions(
     logits = _logits(predicted, several.name, [*dict.fromkeys([*several.values, *offered])], offered)
     dimensions = []
     for k, name in enumerate(several.dimensions):
-        odds = (
-            None if logits is None else torch.stack([(-logits[:, k].expm1()).clamp(min=1e-300).log(), logits[:, k]], 1)
+        said_yes = (answers[name] == NO_AND_YES[YES]).to_numpy(int)
+        dimensions.append(
+            _Dimension(true[name], NO_AND_YES, said_yes, None if logits is None else _no_and_yes(logits[:, k]))
         )
-        dimensions.append(_Dimension(true[name], NO_AND_YES, (answers[name] == NO_AND_YES[YES]).to_numpy(int), odds))
     return several, dimensions
+
+
+def _no_and_yes(log_yes: torch.Tensor) -> torch.Tensor:
+    """``(rows, 2)`` logits, from the logarithm of one value's probability."""
+    return torch.stack([(1 - log_yes.exp()).clamp(min=1e-300).log(), log_yes], dim=1)
 
 
 def _open_truth(path: Path, overrides: Settings) -> Truth:

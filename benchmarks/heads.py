@@ -1,0 +1,63 @@
+"""What the inner layers and the kernel add to the heads of `fast`, on held-out rows outside the test set.
+
+python benchmarks/heads.py TABLE ...
+
+The rows are the table's validation rows, or every fifth group of rows where it has under 250.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.data.encoded import encode_photos
+from mdc_lightning.networks.encoder import DINOV2, Encoder, find_weights
+from mdc_lightning.networks.kernel import Kernel, anchor_count, fit_heads
+from mdc_lightning.recipes.resolving import read_recipe
+
+
+def kernel_answers(features, widths, target, held):
+    anchors = features[~held][torch.randperm(int((~held).sum()))[: anchor_count(int((~held).sum()))]]
+    kernel = Kernel(features.shape[1], len(anchors))
+    kernel.fit(anchors, widths)
+    heads = [torch.nn.Linear(len(anchors), int(labels.max()) + 1) for labels in target.T]
+    scores = fit_heads(kernel, features, target, torch.where(held, 0, -1), heads)
+    return torch.stack([own[held].argmax(1) for own in scores], dim=1)
+
+
+def logistic_answers(features, target, held):
+    features = StandardScaler().fit(features[~held].float()).transform(features.float()).astype(np.float32)
+    answers = []
+    for labels in target.T:
+        known = (~held & (labels >= 0)).numpy()
+        answers.append(LogisticRegression(C=0.03, max_iter=200).fit(features[known], labels[known]).predict(features[held]))
+    return torch.from_numpy(np.column_stack(answers))
+
+
+@torch.no_grad()
+def measure(path):
+    torch.manual_seed(0)
+    table = ImageTableDataModule(path, **read_recipe("fast")["images"]["data"]).prepared
+    rows = np.union1d(table.labelled_rows("train"), table.labelled_rows("val"))
+    held = np.isin(rows, table.rows("val"))
+    held = torch.from_numpy(held if held.sum() >= 250 else table.groups[rows] % 5 == 0)
+    encoder = Encoder(DINOV2, table.schema.main.shape[0], find_weights(DINOV2))
+    (features, _), target = encode_photos(encoder, table.inputs["image"], rows), table.learnable_target[rows]
+    output = features[:, : encoder.widths[0]]
+    variants = [
+        logistic_answers(output, target, held),
+        kernel_answers(output, encoder.widths[:1], target, held),
+        kernel_answers(features, encoder.widths, target, held),
+    ]
+    accuracies = [100 * (own == target[held]).sum() / (target[held] >= 0).sum() for own in variants]
+    print(f"| {Path(path).parent.name} | {int(held.sum())} | {' | '.join(f'{own:.1f}' for own in accuracies)} |")
+
+
+if __name__ == "__main__":
+    print("| Data | Rows | Logistic regression | Kernel ridge | With inner layers |\n|---|---:|---:|---:|---:|")
+    for name in sys.argv[1:]:
+        measure(name)
