@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -185,18 +186,20 @@ def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> i
 
 
 def _show_metrics(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> None:
-    from mdc_lightning.reporting.answers import metrics_text
+    from mdc_lightning.reporting.answers import metrics_text, note_intervals
     from mdc_lightning.training.processes import on_rank_zero
 
+    results = {}
     if command == "run":
         from mdc_lightning.workflows.run import run
 
-        text = metrics_text(run(**arguments, settings=settings))
+        results = run(**arguments, settings=settings)
+        text = metrics_text(results)
     elif command == "compare":
-        from mdc_lightning.reporting.comparison import markdown
         from mdc_lightning.workflows.compare import compare
 
-        text = markdown(compare(**arguments, settings=settings))
+        compare(**arguments, settings=settings)
+        text = Path(arguments["out"], "comparison.md").expanduser().read_text(encoding="utf-8")
     else:
         from mdc_lightning.workflows.score import score
 
@@ -207,7 +210,8 @@ def _show_metrics(command: str, arguments: dict[str, Any], settings: dict[str, A
             with replaceable(out):
                 write_text(out, to_json(results))
         text = metrics_text(results)
-    on_rank_zero(lambda: print(text))
+    on_rank_zero(lambda: print(text, flush=True))
+    note_intervals(results)
 
 
 def _keep_freed_memory() -> None:

@@ -18,7 +18,18 @@ def test_classify_and_score_reproduce_metrics_json(paper_run, photos, mdc):
         json.loads(path.read_text())["test"] for path in (Path("scores.json"), paper_run / "metrics.json")
     )
     assert scored.pop("dimensions").keys() == expected.pop("dimensions").keys()
+    assert scored.pop("intervals") == expected.pop("intervals")
     assert scored == pytest.approx(expected)
+
+
+def test_the_interval_of_an_accuracy_is_the_binomial_one(mdc, caplog):
+    truth = "image,c\n" + "".join(f"{row}.jpg,{'xy'[row % 2]}\n" for row in range(400))
+    Path("truth.csv").write_text(truth)
+    Path("theirs.csv").write_text(truth.replace("0.jpg,x", "0.jpg,y").replace("5.jpg,y", "5.jpg,x"))
+    mdc("score", "theirs.csv", "truth.csv", "--out=s.json")
+    interval = json.loads(Path("s.json").read_text())["all"]["intervals"]["h_acc"]
+    assert interval == pytest.approx([0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02], abs=0.01)
+    assert "95% intervals (all): H-Acc 7" in caplog.text
 
 
 def test_score_matches_any_order_and_counts_an_empty_answer_as_wrong(mdc):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mdc_lightning.errors import note
 from mdc_lightning.metrics import HEADLINE
 
 TITLES = HEADLINE | {
@@ -30,3 +31,11 @@ def metrics_text(results: dict[str, dict[str, Any]]) -> str:
         for split, figures in results.items()
     }
     return pd.DataFrame.from_dict(lines, orient="index").to_string() if lines else "No rows were held out to score."
+
+
+def note_intervals(results: dict[str, dict[str, Any]]) -> None:
+    """Say how far the figures could move with other rows."""
+    for split, figures in results.items():
+        known = {key: ends for key, ends in figures.get("intervals", {}).items() if not np.isnan(ends).any()}
+        if spans := [f"{TITLES[key]} {figure(key, low)} to {figure(key, high)}" for key, (low, high) in known.items()]:
+            note(f"95% intervals ({split}): {', '.join(spans)}.")

@@ -69,7 +69,7 @@ def disagreements(predictions: Predictions, target: Tensor, labels: LabelSpace, 
     return table.assign(**{key: pd.array(values, dtype="str") for key, values in names.items()})
 
 
-def intervals(predictions: Predictions, target: Tensor, labels: LabelSpace) -> dict[str, tuple[float, float]]:
+def intervals(predictions: Predictions, target: Tensor, labels: LabelSpace) -> dict[str, list[float]]:
     """95% bootstrap intervals of the four metrics, from resampling rows.
 
     Past a size, fewer rows are drawn and the spread is scaled back by the square root of the ratio.
@@ -81,7 +81,7 @@ def intervals(predictions: Predictions, target: Tensor, labels: LabelSpace) -> d
     # Centred on the estimate: a resample loses rare classes, which shifts the macro averages.
     spread = (samples.quantile([0.025, 0.975]) - samples.median()) * (drawn / rows) ** 0.5
     estimate = summarise(predictions, target, labels)
-    return {key: tuple((spread[key] + estimate[key]).clip(0, 1)) for key in HEADLINE}
+    return {key: (spread[key] + estimate[key]).clip(0, 1).tolist() for key in HEADLINE}
 
 
 def commonest_class(labels: LabelSpace, rows: int) -> Predictions:

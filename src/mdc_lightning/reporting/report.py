@@ -34,6 +34,7 @@ class Report:
         others: The metrics of other models, by name.
         costs: MCC's metrics at rising confidence thresholds.
         embeddings: Per dimension, if t-SNE maps are wanted.
+        intervals: Of the four metrics, where they have been worked out already.
     """
 
     title: str
@@ -48,6 +49,7 @@ class Report:
     others: dict[str, dict[str, Any]] = field(default_factory=dict)
     costs: list[dict[str, Any]] = field(default_factory=list)
     embeddings: Sequence[Tensor] = ()
+    intervals: dict[str, list[float]] | None = None
 
     def render(self) -> str:
         train = self.train_target.numpy()
@@ -77,7 +79,7 @@ class Report:
             "split": self.split,
             "titles": TITLES,
             "metrics": summarise(*scored),
-            "intervals": findings.intervals(*scored),
+            "intervals": self.intervals or findings.intervals(*scored),
             "baseline": summarise(findings.commonest_class(self.labels, len(self.target)), self.target, self.labels),
             "others": self.others,
             "cost_chart": self.costs and self._cost_chart(),

@@ -9,9 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mdc_lightning.data import TableDataModule
 from mdc_lightning.files import atomic
+from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.recipes.hardware import on_gpu
@@ -100,15 +102,19 @@ class Pipeline:
         device = "cuda" if on_gpu(self.recipe.stages[name].trainer) else "cpu"
         return MDCModule.load_from_checkpoint(self.checkpoint(name), device)
 
-    def evaluate(self, names: list[str], rows: np.ndarray) -> dict[str, Any]:
-        """The metrics of one stage, or of several that each answer some dimensions, such as the teachers."""
+    def predict(self, names: list[str], rows: np.ndarray) -> tuple[Predictions, Tensor, LabelSpace]:
+        """What one stage says of some rows, or several that each answer some dimensions; with those rows' targets."""
         parts, columns = [], []
         for module in map(self.load, names):
             parts.append(module.predict_all(self.data.batches(rows)))
             columns += module.columns
         answers = torch.cat([part.answers for part in parts], dim=1)
         joined = Predictions(answers, [z for part in parts for z in part.logits], parts[0].extras)
-        return summarise(joined, self.data.target[rows][:, columns], self.data.schema.labels.select(columns))
+        return joined, self.data.target[rows][:, columns], self.data.schema.labels.select(columns)
+
+    def evaluate(self, names: list[str], rows: np.ndarray) -> dict[str, Any]:
+        """The metrics of :meth:`predict`."""
+        return summarise(*self.predict(names, rows))
 
     def needed(self, names: list[str]) -> list[str]:
         """Some stages and all that they need, each once."""

@@ -1,15 +1,19 @@
 """``mdc compare``: every method, over seeds or folds, in one table."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from mdc_lightning.errors import check, choices
 from mdc_lightning.files import write_text
+from mdc_lightning.metrics import summarise
+from mdc_lightning.metrics.bootstrap import resampled_figures
 from mdc_lightning.networks.encoder import DINOV2
 from mdc_lightning.recipes.recipe import Recipe
 from mdc_lightning.recipes.resolving import choose_recipe, read_recipe, resolve, user_overrides
@@ -17,12 +21,20 @@ from mdc_lightning.recipes.settings import Settings, merged, read_yaml
 from mdc_lightning.recipes.sources import is_yaml
 from mdc_lightning.reporting import comparison
 from mdc_lightning.reporting.answers import TITLES
+from mdc_lightning.reporting.significance import behind_the_best
 from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
 from mdc_lightning.training.selection import tune
 from mdc_lightning.training.tracking import log_results
+
+
+class _Run(NamedTuple):
+    """One method with one seed on one split: its row of ``runs.csv``, and its figures on resampled test rows."""
+
+    row: dict[str, Any]
+    resampled: dict[str, np.ndarray]
 
 
 def compare(
@@ -57,7 +69,7 @@ def compare(
         frozen: Compare on the cached features of a frozen encoder, in the photos' place: DINOv2, or ``data.encoder``.
 
     Returns:
-        A row per method, with each figure's mean and standard deviation.
+        A row per method, with each figure's mean and standard deviation, and whether it is clearly behind the best.
     """
     overrides = user_overrides(settings, labels, inputs, modalities)
     if frozen:
@@ -80,10 +92,8 @@ def compare(
             check(enough, f"{module.source} has too few rows, or groups of rows, for {folds} folds.")
         records = []
         for fold in range(folds) if folds else [None]:
-            records += [record | {"fold": fold} for record in _train_and_test(divided(fold), chosen, seeds)]
-        runs = pd.DataFrame(records)
-        runs = runs[["method", "fold", *runs.columns.drop(["method", "fold"])]].dropna(axis=1, how="all")
-        return on_rank_zero(partial(_write, whole, runs))
+            records += _train_and_test(divided(fold), chosen, seeds, fold)
+        return on_rank_zero(partial(_write, whole, records))
 
 
 def _chosen_methods(recipe: Recipe, names: Sequence[str] | None) -> dict[str, list[str]]:
@@ -97,7 +107,7 @@ def _chosen_methods(recipe: Recipe, names: Sequence[str] | None) -> dict[str, li
     return chosen
 
 
-def _train_and_test(split: Pipeline, methods: dict[str, list[str]], seeds: list[int]) -> list[dict[str, Any]]:
+def _train_and_test(split: Pipeline, methods: dict[str, list[str]], seeds: list[int], fold: int | None) -> list[_Run]:
     """Tune once on one split, then give the figures of each method with each seed."""
     needed = split.needed([name for names in methods.values() for name in names])
     tuned = tune(frame(split).variant(f"seed-{split.recipe.seed}"), needed, split.folder)
@@ -107,7 +117,7 @@ def _train_and_test(split: Pipeline, methods: dict[str, list[str]], seeds: list[
         for title, names in methods.items():
             for name in names:
                 pipeline.train(name)
-            records.append({"method": title, "seed": seed} | on_rank_zero(partial(_measure, pipeline, names)))
+            records.append(on_rank_zero(partial(_measure, pipeline, title, names, fold)))
     return records
 
 
@@ -123,20 +133,25 @@ def _with_extras(template: Settings, methods: Sequence[str], overrides: Settings
     return merged(template, {"stages": stages, "methods": dict(zip(extras, stages, strict=True))})
 
 
-def _measure(pipeline: Pipeline, names: list[str]) -> dict[str, float]:
-    figures = pipeline.evaluate(names, pipeline.data.rows("test"))
-    megabytes = sum(pipeline.checkpoint(name).stat().st_size for name in names) / 1e6
-    return {key: figures[key] for key in TITLES if key in figures} | {
-        "seconds": pipeline.seconds(names),
-        "megabytes": megabytes,
-    }
+def _measure(pipeline: Pipeline, method: str, names: list[str], fold: int | None) -> _Run:
+    predictions, target, labels = pipeline.predict(names, pipeline.data.rows("test"))
+    figures = summarise(predictions, target, labels)
+    row = {"method": method, **({} if fold is None else {"fold": fold}), "seed": pipeline.recipe.seed}
+    row |= {key: figures[key] for key in TITLES if key in figures}
+    row["seconds"] = pipeline.seconds(names)
+    row["megabytes"] = sum(pipeline.checkpoint(name).stat().st_size for name in names) / 1e6
+    # Folds hold other rows, so each has resamples of its own.
+    return _Run(row, resampled_figures(predictions.answers, target, labels, seed=fold or 0))
 
 
-def _write(pipeline: Pipeline, runs: pd.DataFrame) -> pd.DataFrame:
-    table, folder = comparison.aggregate(runs), pipeline.folder
+def _write(pipeline: Pipeline, records: list[_Run]) -> pd.DataFrame:
+    runs, resampled = pd.DataFrame([record.row for record in records]), defaultdict(list)
+    for record in records:
+        resampled[record.row["method"]].append(record.resampled)
+    table, folder = behind_the_best(comparison.aggregate(runs), resampled), pipeline.folder
     write_table([runs], folder / "runs.csv")
     write_table([table], folder / "comparison.csv")
-    write_text(folder / "comparison.md", comparison.markdown(table))
-    write_text(folder / "comparison.tex", comparison.latex(table))
+    write_text(folder / "comparison.md", comparison.markdown(table, runs))
+    write_text(folder / "comparison.tex", comparison.latex(table, runs))
     log_results(pipeline.recipe, folder, table)
     return table

@@ -12,6 +12,7 @@ from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.recipes.resolving import choose_recipe, resolve, starting_from, user_overrides
 from mdc_lightning.recipes.settings import merged
+from mdc_lightning.reporting.findings import intervals
 from mdc_lightning.reporting.report import Report
 from mdc_lightning.training.folders import MODEL, saved_fallback
 from mdc_lightning.training.framing import frame
@@ -82,11 +83,17 @@ def _finish(pipeline: Pipeline, final: str, tsne: bool) -> dict[str, dict[str, A
         if len(rows := data.rows(split)):
             predictions[split] = model.predict_all(data.batches(rows))
             results[split] = summarise(predictions[split], data.target[rows][:, model.columns], model.labels)
+    shown = next(iter(predictions), "test")
+    if predictions:
+        results[shown]["intervals"] = intervals(
+            predictions[shown], data.target[data.rows(shown)][:, model.columns], model.labels
+        )
     with atomic(folder / MODEL) as scratch:
         shutil.copyfile(pipeline.checkpoint(final), scratch)
     write_text(folder / "metrics.json", to_json(results))
-    shown = next(iter(predictions), "test")
-    write_text(folder / "report.html", _report(pipeline, model, shown, predictions.get(shown), tsne).render())
+    report = _report(pipeline, model, shown, predictions.get(shown), tsne)
+    report.intervals = results.get(shown, {}).get("intervals")
+    write_text(folder / "report.html", report.render())
     note(f"The model is {folder / MODEL}, and its report {folder / 'report.html'}.")
     log_results(pipeline.recipe, folder, results)
     return results

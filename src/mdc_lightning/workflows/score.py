@@ -19,6 +19,7 @@ from mdc_lightning.multi_valued import NO_AND_YES, YES, MultiValued
 from mdc_lightning.recipes.resolving import user_overrides
 from mdc_lightning.recipes.settings import Settings
 from mdc_lightning.recipes.sources import is_yaml, open_data
+from mdc_lightning.reporting.findings import intervals
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS
 from mdc_lightning.tables.numbers import decimal_mark, parse_numbers
 from mdc_lightning.tables.reading import read_table
@@ -87,7 +88,7 @@ def score(
     logits = [own.logits for own in columns if own.logits is not None]
     answers = torch.from_numpy(np.column_stack([own.answers for own in columns]))
     scored = Predictions(answers, logits if len(logits) == len(columns) else [])
-    return {split: summarise(scored, target, space)}
+    return {split: summarise(scored, target, space) | {"intervals": intervals(scored, target, space)}}
 
 
 def _class_dimension(truth: Truth, predicted: Table, name: str, rows: np.ndarray) -> _Dimension:
