@@ -34,7 +34,9 @@ def logistic_answers(features, target, held):
     answers = []
     for labels in target.T:
         known = (~held & (labels >= 0)).numpy()
-        answers.append(LogisticRegression(C=0.03, max_iter=200).fit(features[known], labels[known]).predict(features[held]))
+        answers.append(
+            LogisticRegression(C=0.03, max_iter=200).fit(features[known], labels[known]).predict(features[held])
+        )
     return torch.from_numpy(np.column_stack(answers))
 
 

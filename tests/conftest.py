@@ -27,6 +27,7 @@ def _private_home(tmp_path_factory):
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     note.cache_clear()
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

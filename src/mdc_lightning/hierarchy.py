@@ -103,7 +103,7 @@ class Hierarchy:
             for family in related:
                 joined = _join(joined, pd.DataFrame(family.combinations, columns=family.dimensions))
             if 0 < len(joined) <= _MOST_COMBINATIONS:
-                reliability = min(own.reliability for own in (rule, *related))
+                reliability = min([rule.reliability, *(family.reliability for family in related)])
                 families = [family for family in families if not set(family.dimensions) & set(joined)]
                 families.append(Family(list(joined), joined.to_numpy(dtype=np.int64, copy=True), reliability))
         return families

@@ -144,7 +144,7 @@ def test_with_no_weights_the_default_becomes_scratch_says_so_and_stays_so(photos
     assert "cannot be downloaded" in mdc("run", photos, "--model.encoder=resnet18", status=2)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tiny["model.weights"])
     mdc(*words)
-    assert load("run").module.backbone == "small"
+    assert load("run").module.backbone_name == "small"
 
 
 @pytest.mark.slow

@@ -189,7 +189,7 @@ def test_two_processes_give_one_model(recipe, photos, request):
 
 
 def test_another_networks_weights_are_refused_at_once(photos, compact):
-    with pytest.raises(InputError, match="cannot build 'test_efficientnet'"):
+    with pytest.raises(InputError, match="no weights of 'test_efficientnet'"):
         run(photos, "run", "compact", settings=compact | {"model.weights": f"{compact['model.weights']}/test_vit"})
     assert not Path("run").exists()
 

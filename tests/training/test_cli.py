@@ -69,7 +69,7 @@ def test_every_data_config_trains_or_says_what_is_absent(config, mdc):
     words = ["fit", "-c", CONFIGS / "methods/m_head.yaml", "-c", config]
     if config.stem == "letter":
         model = load(mdc(*words, "-c", CONFIGS / "cluster/ddp.yaml", "--trainer.strategy=auto", *LETTER).strip())
-        assert model.labels.names == ["letter", "colour", "background"] and model.module.backbone == "resnet18"
+        assert model.labels.names == ["letter", "colour", "background"] and model.module.backbone_name == "resnet18"
     else:
         assert "data/" in mdc(*words, status=2)
 

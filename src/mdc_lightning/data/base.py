@@ -265,12 +265,15 @@ class TableDataModule(LightningDataModule):
         return getattr(module, "prepared", None) or self.prepared
 
     def train_dataloader(self) -> Batches:
-        def epoch() -> int:
-            return self.trainer.current_epoch if self.trainer else 0
-
         table, module = self._served, self.trainer.lightning_module if self.trainer else None
+
+        def seed_and_epoch() -> tuple[int, int]:
+            return getattr(module, "seed", 0), self.trainer.current_epoch if self.trainer else 0
+
         rows = table.training_rows(getattr(module, "learns_from_unlabelled", False))
-        return self._share(ShuffledBatches(table.inputs, table.target, rows, self.batch_size, epoch=epoch))
+        return self._share(
+            ShuffledBatches(table.inputs, table.target, rows, self.batch_size, seed_and_epoch=seed_and_epoch)
+        )
 
     def val_dataloader(self) -> Batches | list[Batches]:
         fitting = self.trainer is not None and self.trainer.state.fn == "fit"

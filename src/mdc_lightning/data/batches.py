@@ -1,7 +1,6 @@
 """Whole batches, fetched by one indexing operation and dealt out among the processes."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -83,19 +82,19 @@ class ShuffledBatches(Batches):
     The order depends only on the seed and the epoch, so a resumed fit sees what an unbroken one would.
     """
 
-    epoch: Callable[[], int] = int
+    seed_and_epoch: Callable[[], tuple[int, int]] = lambda: (0, 0)
 
     def __iter__(self) -> Iterator[Batch]:
-        rng = np.random.default_rng([int(os.environ.get("PL_GLOBAL_SEED", 0)), self.epoch()])
+        rng = np.random.default_rng(self.seed_and_epoch())
         count = len(self) * self.world
         order = np.resize(rng.permutation(self.rows), max(len(self.rows), 2 * count))
         for rows in torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]:
             yield self._fetch(rows)
 
 
-def on_device(inputs: Inputs, device: torch.device) -> Inputs:
-    """Move a batch's inputs."""
-    return {name: values.to(device) for name, values in inputs.items()}
+def on_device(inputs: Inputs, device: torch.device, dtype: Any = None) -> Inputs:
+    """Move a batch's inputs, and give those that are floats a ``dtype``."""
+    return {name: values.to(device, dtype if values.is_floating_point() else None) for name, values in inputs.items()}
 
 
 def copy_to_gpu(inputs: Mapping[str, Any], device: torch.device) -> Inputs:

@@ -189,6 +189,12 @@ class Model:
     def _thresholds(self, min_accuracy: float | None) -> list[float] | None:
         if min_accuracy is None:
             return None
+        if not self.backend.review_curves.any():
+            note(
+                "This model's confidences were never calibrated, so all cells are marked for review. It had no "
+                "validation rows, or was saved in the middle of its fit."
+            )
+            return [math.inf] * len(self.labels.names)
         found = [review_threshold(curve, min_accuracy) for curve in self.backend.review_curves]
         if unsupported := [own.name for own in self.labels.columns if found[own.dimensions[0]] is None]:
             note(

@@ -1,7 +1,7 @@
 """What every method shares: steps, metrics, the decision rule and the checkpoint."""
 
-import os
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -21,6 +21,7 @@ from mdc_lightning.errors import InputError, check
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.migrations import FORMAT, migrate_checkpoint
+from mdc_lightning.modules.callbacks import ResumeCheckpoint, is_last_epoch
 from mdc_lightning.modules.classes import public_path, stored_class
 from mdc_lightning.modules.predictor import Predictor
 from mdc_lightning.networks.deployed import Deployed
@@ -52,6 +53,7 @@ class MDCModule(LightningModule):
         labels: The dimensions that it answers.
         columns: Their positions among the schema's.
         prepared: From ``setup`` on, the Trainer's table as this model gets it.
+        seed: Of its fit: torch's own when that began, so ``seed_everything`` and ``torch.manual_seed`` both set it.
         evaluated: After a validation, test or prediction loop: its rows, and their predictions, from all
             processes and in the table's order.
     """
@@ -72,7 +74,9 @@ class MDCModule(LightningModule):
         self.labels = self.schema.labels.select(self.columns)
         self.rule = DecisionRule(self.labels, self.schema.hierarchy(self.labels).families)
         self.evaluated: tuple[Tensor, Predictions] | None = None
+        self.seed = 0
         self._has_weights = self._decided = False
+        self._validated_at: int | None = None
         self._parts: list[tuple[Tensor, Predictions]] = []
         self._terms: list[Tensor] = []
         self._term_names: list[str] = []
@@ -108,13 +112,21 @@ class MDCModule(LightningModule):
     def predict_all(self, batches: Batches) -> Predictions:
         """Predict some of a table's rows for scoring, in this process alone and with no Trainer."""
         self.eval()
-        return Predictions.cat([self.predict(on_device(batch.inputs, self.device)).cpu() for batch in batches])
+        return Predictions.cat(
+            [self.predict(on_device(batch.inputs, self.device, self.dtype)).cpu() for batch in batches]
+        )
 
     def fit_decisions(self) -> None:
         """Fit what is chosen on validation rows. It runs on rank 0 at the end of training."""
         if len(rows := self.prepared.rows("val")):
             raw = self.predict_all(self.prepared.batches(rows))
             self.rule.fit(raw.logits, self.prepared.target[rows][:, self.columns], self.favour)
+
+    def decide(self) -> None:
+        """Make the decision rule that of the present weights."""
+        self.rule.reset()
+        self.fit_decisions()
+        self._decided = True
 
     # What a workflow may ask of a trained model.
 
@@ -158,30 +170,43 @@ class MDCModule(LightningModule):
         return data
 
     def setup(self, stage: str) -> None:
+        check(
+            not str(self.trainer.precision).endswith("16-true"),
+            f"trainer.precision is {self.trainer.precision}, in which confidences and review thresholds cannot be "
+            "kept. Use bf16-mixed or 16-mixed.",
+        )
         self.prepared = self.data.prepared_for(self.schema, self.provenance, fitting=stage == "fit")
+        if stage == "fit":  # A checkpoint to resume from is loaded after this, and brings its own seed.
+            self.seed = self.trainer.strategy.broadcast(torch.initial_seed() % 2**32)
+            self._decided = False
 
-    def on_fit_start(self) -> None:
+    def _set_starting_weights(self) -> None:
         if not self._has_weights:
             self.initialise()
         self._has_weights = True
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        # This is after any checkpoint is loaded, and before callbacks such as the Tuner's save or try the weights.
+        self._set_starting_weights()
+        return self.optimisation() if self.by_gradient else None
+
+    def on_fit_start(self) -> None:
+        self._set_starting_weights()
         self.train()
 
     def on_train_start(self) -> None:
         self.rule.reset()
-        self._decided = False
+        self._decided, self._validated_at = False, None
 
     def on_train_epoch_start(self) -> None:
         # Augmentation and dropout then depend on the epoch alone, so a resumed fit equals an unbroken one.
-        torch.manual_seed(hash((int(os.environ.get("PL_GLOBAL_SEED", 0)), self.current_epoch, self.global_rank)))
+        torch.manual_seed(hash((self.seed, self.current_epoch, self.global_rank)))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
         if self.by_gradient:
             return None
         self.trainer.should_stop = True
         return -1  # Lightning's word for "skip the epoch": `initialise` has done the fitting.
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self.optimisation() if self.by_gradient else None
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         terms = self.losses(batch)
@@ -199,18 +224,23 @@ class MDCModule(LightningModule):
             check(total.isfinite(), f"The loss became {float(total)} in epoch {self.current_epoch}. Lower model.lr.")
             terms = {f"train/{name}": mean for name, mean in zip(self._term_names, means, strict=True)}
             self.log_dict({"train/loss": means.sum(), **terms}, sync_dist=True)
-        # Here rather than only at the end, so that the last epoch's checkpoint is the whole model.
-        if self.current_epoch + 1 == self.trainer.max_epochs or self.trainer.should_stop:
-            self.on_train_end()
 
     def on_train_end(self) -> None:
-        if not self._decided:
-            if self.trainer.is_global_zero:
-                self.fit_decisions()
-            if self.trainer.world_size > 1:
-                for buffer in self.buffers():
-                    dist.broadcast(buffer, src=0)
+        # Callbacks have had their turn by now, so these are the final weights, averaged or not.
+        if self.trainer.is_global_zero:
+            self.decide()
+        if self.trainer.world_size > 1:
+            for buffer in self.buffers():
+                dist.broadcast(buffer, src=0)
         self._decided = True
+
+    def on_fit_end(self) -> None:
+        if not self._decided:  # A fit that is resumed after its last epoch has no end of training.
+            self.decide()
+
+    def on_validation_epoch_start(self) -> None:
+        if self.trainer.state.fn == "fit":
+            self.rule.reset()
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> Predictions:
         return self._collect(batch, self.predict(batch.inputs))
@@ -227,6 +257,8 @@ class MDCModule(LightningModule):
         self.predict_step(batch)
 
     def on_validation_epoch_end(self) -> None:
+        during_fit = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        self._validated_at = self.global_step if during_fit else None
         self._log_metrics("val")
 
     def on_test_epoch_end(self) -> None:
@@ -264,6 +296,23 @@ class MDCModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["hyper_parameters"] = plain(dict(self.hparams) | {"spec": pack_spec(self.schema, self.provenance)})
         checkpoint["mdc"] = {"format": FORMAT, "class": public_path(type(self))}
+        if "optimizer_states" in checkpoint:
+            checkpoint["mdc"]["seed"] = self.seed
+            if self._wants_interim_rule():
+                checkpoint["state_dict"].update(self._interim_rule().state_dict(prefix="rule."))
+
+    def _wants_interim_rule(self) -> bool:
+        """Whether a checkpoint in the middle of a fit may be used as a model, and its weights were just validated."""
+        savers = self.trainer.checkpoint_callbacks
+        only_to_resume = bool(savers) and all(isinstance(saver, ResumeCheckpoint) for saver in savers)
+        is_validated = self._validated_at == self.global_step and not self._decided
+        return is_validated and (is_last_epoch(self.trainer) or not only_to_resume)
+
+    def _interim_rule(self) -> DecisionRule:
+        assert self.evaluated
+        (rows, raw), rule = self.evaluated, deepcopy(self.rule).cpu()
+        rule.fit(raw.logits, self.prepared.target[rows][:, self.columns], self.favour)
+        return rule
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = migrate_checkpoint(checkpoint)["hyper_parameters"]
@@ -281,6 +330,7 @@ class MDCModule(LightningModule):
                 f"model.{name} is {mine!r}, but the checkpoint was trained with {stored[name]!r}. Leave it out.",
             )
         self.schema, self.provenance = schema, provenance
+        self.seed = checkpoint["mdc"].get("seed", self.seed)
         self._has_weights = True
 
     @classmethod

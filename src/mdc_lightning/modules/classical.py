@@ -1,6 +1,5 @@
 """The classical estimators behind the same commands and checkpoints as the deep methods."""
 
-import os
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -59,10 +58,10 @@ class ClassicalBaseline(MDCModule):
         from mdc_lightning.classical import KRAM, LEFA, BinaryRelevance, EnsembleChains
         from mdc_lightning.classical.bases import create_base
 
-        settings, seed = self.hparams, int(os.environ.get("PL_GLOBAL_SEED", 0))
+        settings, seed = self.hparams, self.seed
         if source := settings["features_from"]:
             trained = self.load_peer(MultiHead, source, "features_from")
-            self._hold(trained.backbone, trained.network.state_dict())
+            self._hold(trained.backbone_name, trained.network.state_dict())
         estimators = {
             "br": BinaryRelevance(),
             "ecc": EnsembleChains(random_state=seed),

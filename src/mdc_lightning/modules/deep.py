@@ -74,8 +74,8 @@ class MultiHead(MDCModule):
         for name in self.augment:
             check(name in AUGMENTATIONS, f"There is no augmentation {name!r}. {choices(name, AUGMENTATIONS)}")
             check(photo.NAME in self.schema.shapes, "model.augment is for photos, and this table has none.")
-        self.backbone = backbone or self.schema.main.backbone
-        self.hparams["backbone"] = self.backbone
+        self.backbone_name = backbone or self.schema.main.backbone
+        self.hparams["backbone"] = self.backbone_name
         kinds = self._per_dimension("imbalance", imbalance, "none")
         if strength == "auto":
             check(set(kinds) == {"logit_adjustment"}, "strength 'auto' needs imbalance 'logit_adjustment'.")
@@ -83,8 +83,13 @@ class MultiHead(MDCModule):
         strengths = self._per_dimension("strength", strength, None)
         self.criteria = nn.ModuleList(map(ImbalanceLoss, self.labels.counts, kinds, strengths))
         shapes, cosine = self.schema.shapes, [kind == "ldam" for kind in kinds]
-        self.network = Classifier(self.backbone, shapes, self.labels.num_classes, self.projects, cosine, dropout)
+        self.network = Classifier(self.backbone_name, shapes, self.labels.num_classes, self.projects, cosine, dropout)
         self._steps = 1.0
+
+    @property
+    def backbone(self) -> nn.Module:
+        """Where Lightning's ``BackboneFinetuning`` looks for it."""
+        return self.network.backbone
 
     def _per_dimension(self, name: str, value: Any, default: Any) -> list[Any]:
         labels = self.schema.labels
@@ -103,8 +108,8 @@ class MultiHead(MDCModule):
         if source := self.hparams["init_from"]:
             parent = MultiHead.load_from_checkpoint(source)
             check(
-                parent.backbone == self.backbone,
-                f"init_from {source} has the backbone {parent.backbone!r}. Set model.backbone to the same.",
+                parent.backbone_name == self.backbone_name,
+                f"init_from {source} has the backbone {parent.backbone_name!r}. Set model.backbone to the same.",
             )
             check(
                 parent.schema.features == self.schema.features,
@@ -114,8 +119,8 @@ class MultiHead(MDCModule):
             transfer(parent.network, parent.labels, self.network, self.labels)
         elif self.hparams["pretrained"]:
             folder = self.hparams.get("weights")
-            weights = find_weights(self.backbone, folder) if folder else True
-            stock = create_backbone(self.backbone, self.schema.main.shape, pretrained=weights)
+            weights = find_weights(self.backbone_name, folder) if folder else True
+            stock = create_backbone(self.backbone_name, self.schema.main.shape, pretrained=weights)
             self.network.backbone.load_state_dict(stock.state_dict())
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
@@ -147,8 +152,8 @@ class MultiHead(MDCModule):
 
     @property
     def may_fuse(self) -> bool:
-        """Whether the optimiser may be a fused one, whose gradients Lightning will not clip in mixed precision."""
-        return not self.trainer.gradient_clip_val
+        """Lightning does not clip for a fused optimiser, and fused SGD fails if float16 skips its first step."""
+        return not self.trainer.gradient_clip_val and self.trainer.precision != "16-mixed"
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         """The optimiser, which :meth:`optimisation` puts on the one-cycle schedule."""
@@ -170,7 +175,9 @@ class MultiHead(MDCModule):
         return Deployed(self.schema, folded(self.network), self.rule).eval()
 
     def child_settings(self) -> dict[str, Any]:
-        return {"backbone": self.backbone, "pretrained": False} | ({"augment": self.augment} if self.augment else {})
+        return {"backbone": self.backbone_name, "pretrained": False} | (
+            {"augment": self.augment} if self.augment else {}
+        )
 
     @torch.no_grad()
     def embed(self, batches: Batches) -> list[Tensor]:

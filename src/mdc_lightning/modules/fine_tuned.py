@@ -57,5 +57,7 @@ class FineTuned(MultiHead):
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         groups = [layer | {"lr": self.hparams["backbone_lr"] * layer["lr_scale"]} for layer in self._trained_layers]
+        for group in groups:  # A callback may have frozen more.
+            group["params"] = [weight for weight in group["params"] if weight.requires_grad]
         others = [own for name, own in self.named_parameters() if not name.startswith("network.backbone.")]
         return torch.optim.AdamW([*groups, {"params": others}], self.hparams["lr"], weight_decay=0, fused=self.may_fuse)

@@ -1,6 +1,5 @@
 """The default for photos: a pretrained encoder that never trains, with heads that are fitted in seconds."""
 
-import os
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
@@ -110,7 +109,7 @@ class FrozenHeads(MDCModule):
             fitted = _Rows(*map(torch.cat, zip(fitted, self._remembered(parent), strict=True)))
 
         members, unseen = self._load_members(parent, rows)
-        anchors = torch.randperm(len(fitted.target), generator=torch.Generator().manual_seed(self._seed))
+        anchors = torch.randperm(len(fitted.target), generator=torch.Generator().manual_seed(self.seed))
         anchors = anchors[: anchor_count(len(anchors))]
         self.network = self._build(encoder, len(anchors), [])
         self.network.kernel.fit(fitted.features[anchors], encoder.widths)
@@ -138,10 +137,6 @@ class FrozenHeads(MDCModule):
         assert self._guide is not None
         if len(self._guide[1]):
             self.rule.fit(*self._guide, self.favour)
-
-    @property
-    def _seed(self) -> int:
-        return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
     def _load_encoder(self) -> Encoder:
         name = self.hparams["encoder"]
@@ -207,7 +202,7 @@ class FrozenHeads(MDCModule):
                 return np.where(is_val, 0, -1), like_fresh
         target = table.target[rows].numpy()
         groups = with_series(table.groups[rows], second_shots(self.network.kernel, features, positions), target)
-        return Splitter(target, groups, self._seed).deal(_FOLDS), everywhere
+        return Splitter(target, groups, self.seed).deal(_FOLDS), everywhere
 
     def _blend(
         self, logits: list[Tensor], members: list[Member], rows: np.ndarray, target: Tensor, unseen: Tensor

@@ -35,7 +35,7 @@ class MergedHeads(MultiHead):
         networks = []
         for reference in self.hparams["members"]:
             member = self.load_peer(MultiHead, reference, "The member")
-            plain = "+" not in member.backbone and not any(isinstance(h, CosineHead) for h in member.network.heads)
+            plain = "+" not in member.backbone_name and not any(isinstance(h, CosineHead) for h in member.network.heads)
             check(
                 plain and member.columns == self.columns,
                 f"The member {reference} must have one backbone, and a linear head for every dimension.",

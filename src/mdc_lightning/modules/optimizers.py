@@ -50,14 +50,14 @@ def create_optimizer(
     name: OptimizerName, network: nn.Module, lr: float, weight_decay: float, fused: bool = True
 ) -> torch.optim.Optimizer:
     """Build an optimiser for a :class:`~mdc_lightning.networks.classifier.Classifier`."""
-    weights = list(network.parameters())
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
     if name == "sgd":
         return torch.optim.SGD(weights, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=fused)
     if name == "adamw":
         return torch.optim.AdamW(weights, lr, weight_decay=weight_decay, fused=fused)
     # Orthogonalising costs the square of a layer's outputs, which for the widest outweighs the whole step.
     hidden = [w for w in network.get_submodule("backbone").parameters() if w.ndim > 1][1:]
-    hidden = [w for w in hidden if len(w) <= 256]
+    hidden = [w for w in hidden if len(w) <= 256 and w.requires_grad]
     others = [w for w in weights if not any(w is matrix for matrix in hidden)]
     groups: list[dict[str, Any]] = [
         {"params": hidden, "orthogonal": True, "lr": lr, "weight_decay": weight_decay},
@@ -66,11 +66,24 @@ def create_optimizer(
     return Muon(groups, foreach=True)
 
 
+class _OneCycle(torch.optim.lr_scheduler.LRScheduler):
+    def __init__(self, optimizer: torch.optim.Optimizer, steps: float) -> None:
+        self.steps = steps
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        step, steps, factor = self.last_epoch, self.steps, 1.0
+        if 0 < steps < torch.inf:
+            factor = max(0.0, min(1.0, (step + 1) / (_WARM_UP * steps), (steps - step) / ((1 - _WARM_UP) * steps)))
+        # A group that a callback adds later keeps the rate that the callback gives it.
+        groups = self.optimizer.param_groups
+        return [group["initial_lr"] * factor if "initial_lr" in group else group["lr"] for group in groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without the length, which a resumed fit may change."""
+        return {key: value for key, value in super().state_dict().items() if key != "steps"}
+
+
 def one_cycle(optimizer: torch.optim.Optimizer, steps: float) -> OptimizerLRSchedulerConfig:
     """Raise the rate linearly for a tenth of the steps, then lower it to zero."""
-
-    def factor(step: int) -> float:
-        return max(0.0, min(1.0, (step + 1) / (_WARM_UP * steps), (steps - step) / ((1 - _WARM_UP) * steps)))
-
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor if 0 < steps < torch.inf else lambda _: 1.0)
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": _OneCycle(optimizer, steps), "interval": "step"}}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mdc_lightning.errors import InputError, check, choices
+from mdc_lightning.errors import InputError, check, choices, listed
 from mdc_lightning.networks.views import Normalise, split_view
 
 DENSE_WIDTH = 256
@@ -86,11 +86,17 @@ def create_backbone(
             options["img_size"] = shape[0] if shape[0] == shape[1] else shape[:2]
         if isinstance(pretrained, Path):
             options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
-        return timm.create_model(name, pretrained=bool(pretrained), num_classes=0, drop_rate=dropout or None, **options)
+        network = timm.create_model(
+            name, pretrained=bool(pretrained), num_classes=0, drop_rate=dropout or None, **options
+        )
     except (OSError, RuntimeError, AssertionError, KeyError) as error:
         raise InputError(
             f"timm cannot build {name!r} for {shape[0]} pixels, pretrained={pretrained}: {error!s:.300}"
         ) from error
+    if isinstance(pretrained, Path):  # timm leaves the layers that a file lacks at random, and says nothing.
+        lacking = dict(network.named_parameters()).keys() - timm.models.load_state_dict(str(pretrained)).keys()
+        check(not lacking, f"{pretrained} holds no weights of {name!r}: it lacks {listed(sorted(lacking), 3)}.")
+    return network
 
 
 class Branches(nn.ModuleList):

@@ -4,7 +4,7 @@ On a 1×1 map, eight of a 3×3 kernel's nine taps only ever multiply padding. On
 sees four inputs, not nine. A ResNet-18 at 32 pixels spends most of its time on those zeros.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,15 @@ def _wiring(conv: nn.Conv2d, size: torch.Size) -> Tensor:
     return unfold(positions, conv.kernel_size, **_geometry(conv))[0].T.long() - 1
 
 
+class _Tables(NamedTuple):
+    """Which taps touch the input, which of its pixels they touch, and which tap joins each output to each pixel."""
+
+    live: Tensor
+    pixels: Tensor
+    slots: Tensor
+    connected: Tensor
+
+
 class SmallMapConv(nn.Module):
     """Stands in for a convolution whose input has a known, tiny size.
 
@@ -30,44 +39,45 @@ class SmallMapConv(nn.Module):
     dict still has the convolution's whole ``weight``, and an input of another size takes the stock path.
     """
 
-    live: Tensor
-    pixels: Tensor
-    slots: Tensor
-    connected: Tensor | None
-
     def __init__(self, conv: nn.Conv2d, size: torch.Size, out_size: torch.Size) -> None:
         super().__init__()
         self.size, self.out_size, self.geometry = size, out_size, _geometry(conv)
         wiring = _wiring(conv, size)
         live, pixels = (wiring >= 0).any(0).nonzero()[:, 0], wiring[wiring >= 0].unique()
         joins = (wiring[:, None, live] == pixels[:, None]).flatten(0, 1)
-        connected = None if joins.any(1).all() else joins.any(1, keepdim=True)
-        tables = {"live": live, "pixels": pixels, "slots": joins.long().argmax(1), "connected": connected}
-        for name, table in tables.items():
-            self.register_buffer(name, table, persistent=False)
+        self.fully_connected = bool(joins.any(1).all())
+        # These are no buffers, which weight averaging would turn into other indices.
+        self._tables = {live.device: _Tables(live, pixels, joins.long().argmax(1), joins.any(1, keepdim=True))}
         self.whole = conv.weight.detach()  # Not a buffer: DDP would broadcast it at every step.
         self.taps = nn.Parameter(self._live_taps(self.whole))
         self.bias = conv.bias
 
+    def _tables_on(self, device: torch.device) -> _Tables:
+        if device not in self._tables:
+            with torch.inference_mode(False):  # They may first be needed in validation, and then in training.
+                self._tables[device] = _Tables(*(own.to(device) for own in next(iter(self._tables.values()))))
+        return self._tables[device]
+
     def _live_taps(self, weight: Tensor) -> Tensor:
         """``(out channels, live taps, in channels)``."""
-        return weight.flatten(2).transpose(1, 2)[:, self.live.to(weight.device)].contiguous()
+        return weight.flatten(2).transpose(1, 2)[:, self._tables_on(weight.device).live].contiguous()
 
     @property
     def weight(self) -> Tensor:
         """The stock convolution's weight."""
-        flat = self.whole.to(self.taps).flatten(2).index_copy(2, self.live, self.taps.transpose(1, 2))
+        live = self._tables_on(self.taps.device).live
+        flat = self.whole.to(self.taps).flatten(2).index_copy(2, live, self.taps.transpose(1, 2))
         return flat.view(self.whole.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:
             return conv2d(x, self.weight, self.bias, **self.geometry)
-        inputs = x.permute(0, 2, 3, 1).flatten(1, 2)
-        if len(self.pixels) < self.size.numel():
-            inputs = inputs.index_select(1, self.pixels)
-        matrix = self.taps if self.out_size.numel() == 1 else self.taps.index_select(1, self.slots)
-        if self.connected is not None:
-            matrix = matrix * self.connected
+        inputs, tables = x.permute(0, 2, 3, 1).flatten(1, 2), self._tables_on(x.device)
+        if len(tables.pixels) < self.size.numel():
+            inputs = inputs.index_select(1, tables.pixels)
+        matrix = self.taps if self.out_size.numel() == 1 else self.taps.index_select(1, tables.slots)
+        if not self.fully_connected:
+            matrix = matrix * tables.connected
         inputs = inputs.flatten(1)
         y = linear(inputs, matrix.view(-1, inputs.shape[1])).unflatten(1, (-1, *self.out_size))
         y = y if self.bias is None else y + self.bias[:, None, None]

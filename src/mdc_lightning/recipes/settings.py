@@ -19,12 +19,12 @@ Settings = dict[str, Any]
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Turn the parser's errors into an ``InputError``, and dig out one that it has wrapped."""
+    """Turn the parser's errors into an ``InputError``, and dig out one that it has wrapped, or a missing library."""
     try:
         yield
     except (ArgumentError, ValueError) as error:
         cause: BaseException | None = error
-        while cause and not isinstance(cause, InputError):
+        while cause and not isinstance(cause, InputError | ModuleNotFoundError):
             cause = cause.__cause__ or cause.__context__
         if cause is error or not (cause or isinstance(error, ArgumentError)):
             raise

@@ -147,9 +147,10 @@ def _difference(old: Any, new: Any, path: tuple[str, ...] = ()) -> str | None:
     name = ".".join(path)
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            # Where a run is logged does not change what it trains. A data setting that is newer than the folder
-            # shows in the data's fingerprints, if it makes any difference.
-            ignored = (not path and key in ("wandb", "fell_back")) or (path[:1] == ("data",) and key not in old)
+            # Where a run is logged, and how long one command may take, do not change what it trains. A data setting
+            # that is newer than the folder shows in the data's fingerprints, if it makes any difference.
+            incidental = key in ("wandb", "fell_back") if not path else (path[-1], key) == ("trainer", "max_time")
+            ignored = incidental or (path[:1] == ("data",) and key not in old)
             if not ignored and (change := _difference(old.get(key), new.get(key), (*path, key))):
                 return change
         return None

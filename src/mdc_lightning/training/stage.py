@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
+from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.loggers import CSVLogger, WandbLogger
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.utilities.exceptions import SIGTERMException
@@ -18,11 +18,11 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
 from mdc_lightning.data import TableDataModule
-from mdc_lightning.errors import check, note
+from mdc_lightning.errors import InputError, check, note
 from mdc_lightning.files import to_json, write_text
 from mdc_lightning.inputs import photo
 from mdc_lightning.modules import MDCModule
-from mdc_lightning.modules.callbacks import FitProgress, Stopwatch
+from mdc_lightning.modules.callbacks import FitProgress, ResumeCheckpoint, Stopwatch, TimeLimit
 from mdc_lightning.networks.encoder import has_native_bfloat16
 from mdc_lightning.recipes.hardware import on_gpu
 from mdc_lightning.recipes.recipe import Tracking
@@ -52,6 +52,7 @@ def quiet_libraries() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", "Checkpoint directory .* exists and is not empty")
+        warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")
         warnings.filterwarnings("ignore", ".*configure_optimizers` returned `None`")
         warnings.filterwarnings("ignore", ".*LeafSpec|The dirpath has changed|Total length of `list`")
         for name in loggers:
@@ -84,7 +85,11 @@ def trainer_settings(
         "default_root_dir": folder,
         "plugins": [*_as_list(given["plugins"]), SafeCheckpointIO()],
     }
-    callbacks = [*_as_list(given["callbacks"]), Stopwatch()]
+    # A method that is fitted in one step has no epochs for callbacks to watch.
+    callbacks = [*(_as_list(given["callbacks"]) if module.by_gradient or not fitting else []), Stopwatch()]
+    if given["max_time"]:
+        settings["max_time"] = None
+        callbacks += [TimeLimit(given["max_time"])] if module.by_gradient else []
     epochs = given["max_epochs"] if module.by_gradient else 1
     check(0 not in (epochs, given["max_steps"]), "With trainer.max_epochs or max_steps at 0, nothing would be learned.")
     if epochs is None and given["max_steps"] == -1:
@@ -104,7 +109,7 @@ def trainer_settings(
                 "save_on_train_epoch_end": True,
                 "enable_version_counter": False,
             }
-            callbacks.append(ModelCheckpoint(folder, Path(LAST).stem, **every))
+            callbacks.append(ResumeCheckpoint(folder, Path(LAST).stem, **every))
         if given["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(FitProgress(folder.name))
     if given["logger"] in (None, True):
@@ -116,6 +121,15 @@ def trainer_settings(
     elif fitting and module.mixed_precision and photo.NAME in module.schema.shapes and _on_native_cpu(given):
         settings["precision"] = given["precision"] or "bf16-mixed"
     return settings | {"callbacks": callbacks}
+
+
+def _take_the_monitored_best(trainer: Trainer, module: MDCModule) -> None:
+    """Where a ``ModelCheckpoint`` monitors a figure, the weights that did best in it are the stage's model."""
+    savers: list[Any] = trainer.checkpoint_callbacks
+    if path := next((saver.best_model_path for saver in savers if getattr(saver, "monitor", None)), None):
+        module.load_state_dict(read_checkpoint(path)["state_dict"])
+        module.to(trainer.strategy.root_device).decide()
+        module.cpu()
 
 
 def fit_stage(
@@ -147,9 +161,15 @@ def fit_stage(
             if isinstance(stop.__context__, KeyboardInterrupt):
                 raise stop.__context__ from None
             raise
+        if any(isinstance(own, TimeLimit) and own.ran_out for own in trainer.callbacks):  # type: ignore[attr-defined]
+            raise InputError(
+                f"{folder} ran out of trainer.max_time after {trainer.current_epoch} epochs. "
+                "Repeat the command to go on."
+            )
         seconds = next(c.seconds for c in trainer.callbacks if isinstance(c, Stopwatch))  # type: ignore[attr-defined]
 
         def finish() -> None:
+            _take_the_monitored_best(trainer, module)
             write_text(folder / RECORD, to_json(read_record(folder) | {"seconds": round(seconds, 2)}))
             write_checkpoint(module.checkpoint(), folder / MODEL)
             if run:
