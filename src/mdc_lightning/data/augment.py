@@ -1,11 +1,12 @@
 """Augmentation of a whole uint8 batch ``(rows, height, width, 3)``, on whatever device it lies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
 
+from mdc_lightning.errors import InputError
 from mdc_lightning.networks.views import SYMMETRIES
 
 # A random crop keeps at least this share of each side, and its centre moves by up to this share of a side.
@@ -19,6 +20,22 @@ def random_shift(photos: Tensor, pixels: int) -> Tensor:
     windows = padded.flatten(2).unfold(1, height, 1).unfold(2, 3 * width, 3)
     down, across = torch.randint(2 * pixels + 1, (2, rows), device=photos.device)
     return windows[torch.arange(rows, device=photos.device), down, across].reshape(photos.shape)
+
+
+def transformed(photos: Tensor, transforms: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
+    """Apply a user's transforms, such as torchvision's, to each photo by itself."""
+    changed = []
+    for original in photos.permute(0, 3, 1, 2):
+        planes = original
+        for transform in transforms:
+            planes = transform(planes)
+        if not isinstance(planes, Tensor) or (planes.dtype, planes.shape) != (original.dtype, original.shape):
+            raise InputError(
+                f"transform must give a uint8 tensor of shape {tuple(original.shape)}, as it gets. Leave out ToDtype "
+                "and Normalize, which the model does itself, and set the size with image_size."
+            )
+        changed.append(planes.permute(1, 2, 0))
+    return torch.stack(changed)
 
 
 def random_crop(photos: Tensor) -> Tensor:

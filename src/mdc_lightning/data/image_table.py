@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from mdc_lightning.data.augment import augmented, random_shift
+from mdc_lightning.data.augment import augmented, random_shift, transformed
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
 from mdc_lightning.data.encoded import as_feature_table
@@ -44,6 +44,7 @@ class ImageDataModule(TableDataModule):
         encoder: A timm model whose frozen features take the photos' place, so that methods are compared in seconds.
             Models of such data take those features, and cannot label photos.
         encoder_weights: A folder that holds its ``model.safetensors``, in place of a download.
+        transform: In training, applied to each photo, a uint8 ``(3, size, size)`` tensor. A list is applied in order.
 
     Attributes:
         pattern: What makes a row's path from its cells, where the user has said so.
@@ -63,6 +64,7 @@ class ImageDataModule(TableDataModule):
         min_image_size: int = 32,
         encoder: str | None = None,
         encoder_weights: str | None = None,
+        transform: torch.nn.Module | list[torch.nn.Module] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -73,10 +75,11 @@ class ImageDataModule(TableDataModule):
         self.skip_unreadable, self.max_cache_gb = skip_unreadable, max_cache_gb
         self.max_megapixels, self.min_image_size = max_megapixels, min_image_size
         self.encoder, self.encoder_weights = encoder, encoder_weights
+        self.transforms = transform if isinstance(transform, list) else [transform] if transform else []
 
     @property
     def augments(self) -> bool:
-        return bool(self.shift or self.flip) and not self.encoder
+        return bool(self.shift or self.flip or self.transforms) and not self.encoder
 
     @property
     def _parent_photo(self) -> PhotoInput | None:
@@ -126,6 +129,7 @@ class ImageDataModule(TableDataModule):
         photos = batch.inputs[photo.NAME]
         photos = random_shift(photos, self.shift) if self.shift else photos
         photos = augmented(photos, ["mirror"] if self.flip else [])
+        photos = transformed(photos, self.transforms) if self.transforms else photos
         return batch._replace(inputs=batch.inputs | {photo.NAME: photos})
 
 

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Literal
 
 import torch
+from pytorch_lightning.cli import LRSchedulerCallable, OptimizerCallable
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
@@ -37,13 +38,15 @@ class MultiHead(MDCModule):
         imbalance: The loss: one for all dimensions, or a mapping by dimension in which the others get ``none``.
         strength: Of that loss, such as CDT's γ: one number, a list, or a mapping by dimension. None takes the
             usual value. ``auto``, for ``logit_adjustment``, adjusts to the validation rows' mix of classes.
-        optimizer: ``muon`` serves the hidden matrices, and AdamW at a fifth of the rate the rest.
+        optimizer: ``muon`` serves the hidden matrices, and AdamW at a fifth of the rate the rest. It may also be
+            anything that makes an optimiser from the parameters, which then has its own rate and decay.
         lr: The peak of the one-cycle schedule.
         weight_decay: Of the optimiser.
         dropout: Near the backbone's end.
         compile: Run the network through ``torch.compile``.
         weights: With ``pretrained``, a folder that holds the backbone's ``model.safetensors``, in place of a download.
         augment: Changes to make to training photos at random: ``mirror``, ``upside_down``, ``quarter_turn``, ``crop``.
+        lr_scheduler: Makes a scheduler from the optimiser, in place of the one-cycle one. It steps once an epoch.
     """
 
     structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
@@ -58,18 +61,23 @@ class MultiHead(MDCModule):
         init_from: str | None = None,
         imbalance: Imbalance | dict[str, Imbalance] = "none",
         strength: float | list[float] | dict[str, float] | Literal["auto"] | None = None,
-        optimizer: OptimizerName = "sgd",
+        optimizer: OptimizerName | OptimizerCallable = "sgd",
         lr: float = 0.05,
         weight_decay: float = 5e-4,
         dropout: float = 0.0,
         compile: bool = False,
         weights: str | None = None,
         augment: list[str] | None = None,
+        lr_scheduler: LRSchedulerCallable | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
         check(lr > 0 and weight_decay >= 0, "lr must be over 0, and weight_decay at least 0.")
         check(0 <= dropout < 1, f"dropout is {dropout}; it must be at least 0 and under 1.")
+        self._optimizer, self._lr_scheduler = optimizer, lr_scheduler
+        for name in ("optimizer", "lr_scheduler"):
+            if callable(self.hparams.get(name)):  # A checkpoint holds no code.
+                del self.hparams[name]
         self.augment = augment or []
         for name in self.augment:
             check(name in AUGMENTATIONS, f"There is no augmentation {name!r}. {choices(name, AUGMENTATIONS)}")
@@ -156,7 +164,7 @@ class MultiHead(MDCModule):
         return not self.trainer.gradient_clip_val and self.trainer.precision != "16-mixed"
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        """The optimiser, which :meth:`optimisation` puts on the one-cycle schedule."""
+        """The optimiser, unless the user brings one."""
         settings = self.hparams
         return create_optimizer(
             settings["optimizer"], self.network, settings["lr"], settings["weight_decay"], self.may_fuse
@@ -166,7 +174,15 @@ class MultiHead(MDCModule):
         if self.hparams["compile"]:
             self.network.compile()  # In place, so that the state dict keeps its keys.
         self._steps = max(1, self.trainer.estimated_stepping_batches)
-        return one_cycle(self.make_optimizer(), self._steps)
+        if callable(self._optimizer):
+            optimizer = self._optimizer([weight for weight in self.parameters() if weight.requires_grad])
+        else:
+            optimizer = self.make_optimizer()
+        if self._lr_scheduler is None:
+            return one_cycle(optimizer, self._steps)
+        scheduler = self._lr_scheduler(optimizer)
+        watched = getattr(scheduler, "monitor", "train/loss")  # Only a scheduler that waits for a plateau looks.
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": watched}}
 
     def predictor(self) -> DeepPredictor:
         return DeepPredictor(self, folded(self.network, keep_embeddings=True))

@@ -91,7 +91,7 @@ def find_class(path: Any, base: type) -> Any:
 @cache
 def _parser(kind: type) -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(kind, skip={"spec"})
+    parser.add_class_arguments(kind, skip={"spec"}, instantiate=False)
     return parser
 
 
@@ -112,6 +112,16 @@ def checked(kind: type, settings: Settings, section: str) -> Settings:
             return _parser(kind).parse_object(merged(settings)).as_dict()
     except InputError as error:
         raise InputError(f"In the {section} settings: {error}") from error
+
+
+def with_objects(kind: type, settings: Settings) -> Settings:
+    """A class's settings, with the object in place of each that names one by its ``class_path``."""
+    if not (named := [name for name, value in settings.items() if "class_path" in repr(value)]):
+        return settings
+    with plain_errors():
+        parser = _parser(kind)
+        objects = parser.instantiate_classes(parser.parse_object(merged(settings)))
+    return settings | {name: objects[name] for name in named}
 
 
 def completed(settings: Settings, base: type, section: str) -> Settings:

@@ -10,7 +10,7 @@ from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.paths import holds_images
 from mdc_lightning.migrations import migrate_data_settings
-from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml
+from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml, with_objects
 from mdc_lightning.tables.benchmark_formats import is_described
 from mdc_lightning.tables.markers import as_markers
 from mdc_lightning.tables.reading import find_column, read_head
@@ -72,7 +72,8 @@ def complete_data(settings: Settings) -> Settings:
 
 def create_data(settings: Settings) -> TableDataModule:
     """The DataModule that complete settings name."""
-    return find_class(settings["class_path"], TableDataModule)(**arguments(settings))
+    kind = find_class(settings["class_path"], TableDataModule)
+    return kind(**with_objects(kind, arguments(settings)))
 
 
 def open_data(source: str | Path, overrides: Settings) -> TableDataModule:

@@ -9,7 +9,13 @@ from typing import Any
 import yaml
 from jsonargparse import Namespace
 from pytorch_lightning import Trainer
-from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI
+from pytorch_lightning.cli import (
+    ArgsType,
+    LightningArgumentParser,
+    LightningCLI,
+    LRSchedulerCallable,
+    OptimizerCallable,
+)
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mdc_lightning.checkpoints import read_checkpoint
@@ -23,7 +29,7 @@ from mdc_lightning.modules.predictor import as_scores
 from mdc_lightning.outputs import replaceable
 from mdc_lightning.recipes.recipe import Tracking
 from mdc_lightning.recipes.schedule import Schedule
-from mdc_lightning.recipes.settings import Settings, arguments, find_class, plain_errors, read_yaml
+from mdc_lightning.recipes.settings import Settings, arguments, find_class, plain_errors, read_yaml, with_objects
 from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.folders import MODEL, fresh_folder
 from mdc_lightning.training.processes import join, on_rank_zero
@@ -31,6 +37,7 @@ from mdc_lightning.training.stage import fit_stage, quiet_libraries, trainer_set
 
 # Without these, a saved config repeats the fit in a fresh folder.
 _NOT_SAVED = ("out", "ckpt_path", "weights_only")
+_OPTIMISATION = {"optimizer": OptimizerCallable, "lr_scheduler": LRSchedulerCallable}
 
 
 class MDCCLI(LightningCLI):
@@ -85,6 +92,8 @@ class MDCCLI(LightningCLI):
         parser.add_argument("--out", type=str | None, help="The folder to write; the same command resumes it.")
         parser.add_argument("--schedule", type=Schedule, default=Schedule())
         parser.add_argument("--wandb", type=Tracking, default=Tracking())
+        for name, kind in _OPTIMISATION.items():
+            parser.add_argument(f"--{name}", type=kind, help=f"Any of torch's, in place of model.{name}.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         assert isinstance(self.args, list)
@@ -118,7 +127,11 @@ class MDCCLI(LightningCLI):
         self.datamodule = self.create_data()
         kind, settings = find_class(self.objects.model.class_path, MDCModule), self.objects.model
         spec = self.stored["spec"] if self.stored else self.datamodule.spec
-        self.model = kind(spec, **vars(settings.get("init_args", Namespace())), **settings.get("dict_kwargs", {}))
+        given = with_objects(kind, settings.get("init_args", Namespace()).as_dict()) | settings.get("dict_kwargs", {})
+        for name in filter(self.objects.get, _OPTIMISATION):
+            check(name in given, f"A {kind.__name__} takes no --{name}.")
+            given[name] = self.objects[name]
+        self.model = kind(spec, **given)
         self.trainer = self.instantiate_trainer()
 
     def create_data(self) -> TableDataModule:

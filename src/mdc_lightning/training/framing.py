@@ -10,7 +10,7 @@ from mdc_lightning.errors import InputError, listed, note
 from mdc_lightning.files import to_json, write_text
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.networks.views import split_view
-from mdc_lightning.recipes.hardware import on_gpu
+from mdc_lightning.recipes.hardware import first_device
 from mdc_lightning.training.pipeline import Pipeline
 from mdc_lightning.training.processes import on_rank_zero
 
@@ -43,7 +43,7 @@ def _recorded_framing(pipeline: Pipeline) -> Framing:
     judge = next((stage for stage in pipeline.recipe.stages.values() if stage.model.get("pretrained")), None)
     if judge is None or not isinstance(data, ImageDataModule):
         raise InputError("A recipe with 'framed' stages needs photos, and a stage with a pretrained backbone.")
-    backbone, device = judge.model["backbone"], "cuda" if on_gpu(judge.trainer) else "cpu"
+    backbone, device = judge.model["backbone"], first_device(judge.trainer)
     weights = find_weights(backbone, judge.model["weights"])
     framing = choose_framing(data.prepared, backbone, weights, data.photo_aspect(), device)
     note(

@@ -16,7 +16,7 @@ from mdc_lightning.files import atomic
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
-from mdc_lightning.recipes.hardware import on_gpu
+from mdc_lightning.recipes.hardware import first_device, one_process
 from mdc_lightning.recipes.recipe import REFERENCE, Recipe, Stage
 from mdc_lightning.recipes.settings import Settings, arguments, merged
 from mdc_lightning.recipes.sources import create_data
@@ -25,8 +25,6 @@ from mdc_lightning.training.folders import LAST, MODEL, claim, is_finished, read
 from mdc_lightning.training.processes import join, on_rank_zero
 from mdc_lightning.training.stage import quiet_libraries
 from mdc_lightning.training.tracking import unique_name
-
-_ONE_PROCESS = {"devices": 1, "num_nodes": 1, "strategy": "auto"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Pipeline:
         if stage.module.by_gradient:
             StageCLI(config, self.data, self.recipe.data).fit()
         else:
-            config["trainer"] |= _ONE_PROCESS
+            config["trainer"] |= one_process(stage.trainer)
             on_rank_zero(lambda: StageCLI(config, self.data, self.recipe.data).fit())
         on_rank_zero(lambda: (self.folder / name / LAST).unlink(missing_ok=True))
 
@@ -99,8 +97,7 @@ class Pipeline:
 
     def load(self, name: str) -> MDCModule:
         """A finished stage's model, on a GPU if it was trained on one."""
-        device = "cuda" if on_gpu(self.recipe.stages[name].trainer) else "cpu"
-        return MDCModule.load_from_checkpoint(self.checkpoint(name), device)
+        return MDCModule.load_from_checkpoint(self.checkpoint(name), first_device(self.recipe.stages[name].trainer))
 
     def predict(self, names: list[str], rows: np.ndarray) -> tuple[Predictions, Tensor, LabelSpace]:
         """What one stage says of some rows, or several that each answer some dimensions; with those rows' targets."""
