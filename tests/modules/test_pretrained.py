@@ -18,7 +18,7 @@ from torch.testing import assert_close
 from mdc_lightning import InputError, load, run
 from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.data.augment import random_crop
-from mdc_lightning.data.framing import choose_framing
+from mdc_lightning.data.framing import _keeps_labels, choose_framing
 from mdc_lightning.modules import CompactStudent
 from mdc_lightning.networks.cpu_training import adapt_to_cpu_training
 from mdc_lightning.networks.encoder import find_weights
@@ -106,6 +106,14 @@ def dots(folder, rows, at, size=(64, 64)):
 def test_the_crop_is_narrow_only_where_the_labels_lie_in_the_middle(at, crops, tiny, tmp_path):
     weights = find_weights("test_vit", tiny["model.weights"])
     assert choose_framing(dots(tmp_path, 400, at).prepared, "test_vit@64", weights, 1, "cpu").crop in crops
+
+
+def test_a_change_that_swaps_two_classes_is_told_from_one_that_only_adds_noise():
+    labels = torch.arange(300) % 60
+    noisy = [torch.eye(60)[labels] + 0.28 * torch.randn(300, 60) for _ in range(21)]
+    assert sum(_keeps_labels(noisy[0], changed, labels) for changed in noisy[1:]) >= 18
+    swapped = noisy[0][:, [1, 0, *range(2, 60)]]
+    assert not _keeps_labels(noisy[0], swapped, labels)
 
 
 def test_the_photos_shape_is_taken_as_they_are_shown(tmp_path):

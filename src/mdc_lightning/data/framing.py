@@ -3,12 +3,14 @@
 Each candidate is judged by heads on a frozen encoder, which are fitted on a sample of the training rows in a second.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.special import bdtrc
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
@@ -24,7 +26,7 @@ _CROPS = (1.0, 0.8, 0.65, 0.5)
 _FITTED_ROWS, _JUDGED_ROWS, _FEWEST_JUDGED = 700, 300, 20
 _STANDARD_ERRORS = 2
 # A change that breaks a label, as a mirror turns b into d, costs its classes most of their rows.
-_MOST_LOST, _MOST_LOST_BY_A_CLASS, _FEWEST_OF_A_CLASS = 0.05, 0.5, 4
+_MOST_LOST, _MOST_LOST_BY_A_CLASS, _LEVEL = 0.05, 0.5, 0.05
 _BATCH = 16
 
 
@@ -125,12 +127,16 @@ def _is_clearly_above_zero(differences: Tensor) -> bool:
 
 
 def _keeps_labels(scores: Tensor, changed_scores: Tensor, labels: Tensor) -> bool:
-    """Whether one dimension's accuracy holds, overall and in each class that has enough rows to tell."""
+    """Whether one dimension's accuracy holds, overall and in each class, as far as chance allows one to tell."""
     known = labels >= 0
     if known.sum() < _FEWEST_JUDGED // 2:  # A change that cannot be shown to be safe is not made.
         return False
-    was_right, is_right = ((own.argmax(1) == labels)[known].float() for own in (scores, changed_scores))
-    if was_right.sum() - is_right.sum() > _MOST_LOST * known.sum():
+    was_right, is_right = ((own.argmax(1) == labels)[known] for own in (scores, changed_scores))
+    lost, gained = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
+    standard_error = math.sqrt(lost + gained)
+    if lost - gained > _MOST_LOST * known.sum() + standard_error:
         return False
-    before, after = (labels[known].bincount(right) for right in (was_right, is_right))
-    return not ((before >= _FEWEST_OF_A_CLASS) & (after < (1 - _MOST_LOST_BY_A_CLASS) * before)).any()
+    # Among many small classes, some lose most of their few rows by chance.
+    before, after = (labels[known].bincount(right.float()).long().numpy() for right in (was_right, is_right))
+    by_chance = bdtrc(before - after - 1, before, lost / max(1, int(was_right.sum())))
+    return not ((after < (1 - _MOST_LOST_BY_A_CLASS) * before) & (by_chance < _LEVEL / len(before))).any()
