@@ -67,6 +67,13 @@ def test_each_notation_is_asked_about_read_alike_and_written_back(write):
     assert FeatureTableDataModule("t.csv", labels=["colour"], exact_labels=True).schema.labels.num_classes[0] > 7
 
 
+def test_naming_one_column_answers_the_question_for_the_others(caplog):
+    furniture(200).assign(size=["Desk", "Table", "Table,desk", "Desk"] * 50).to_csv("t.csv", index=False)
+    data = FeatureTableDataModule("t.csv", labels=["size"], multi_valued=["colour"])
+    assert data.schema.labels.classes[0] == ["Desk", "Table", "Table,desk"]
+    assert "'Table,desk' is one class" in caplog.text
+
+
 def test_lists_in_parquet_and_as_numpy_prints_them_are_read():
     furniture(50, write=list).to_parquet("t.parquet")
     furniture(50).to_csv("plain.csv", index=False)
@@ -79,6 +86,7 @@ def test_lists_in_parquet_and_as_numpy_prints_them_are_read():
     "cells",
     [
         ("Shoes, men", "Shoes, women", "Bags, women", "Shoes"),
+        ("Basket", "Basket, set of 2", "Box, lidded, set of 2"),
         ("5", "5,5", "6", "6,5"),
         ("Paris, France", "Lyon, France", "Rome, Italy"),
         ("(0, 10]", "(10, 20]", "(20, 30]"),

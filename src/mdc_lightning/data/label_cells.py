@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.errors import check, listed
+from mdc_lightning.errors import check, listed, note
 from mdc_lightning.multi_valued import OTHER, MultiValued
 from mdc_lightning.tables.several import sign_of_several
 from mdc_lightning.tables.spellings import respell
@@ -41,15 +41,19 @@ def label_cells(
     return pd.DataFrame(cells, index=table.cells.index)
 
 
-def refuse_several_values(table: Table, columns: Collection[str]) -> None:
-    """Ask about any of some label columns that seems to hold several values in a cell."""
+def ask_about_several_values(table: Table, columns: Collection[str], answered: bool) -> None:
+    """Stop at any of some label columns that seems to hold several values in a cell.
+
+    A user who has named other such columns has ``answered`` already, and only gets a note.
+    """
     for column in columns:
-        example = sign_of_several(table.label_column(column))
-        check(
-            example is None,
-            f"{table.source}: does a cell of {column!r} hold several values, as in {example!r}? If so, give "
-            f"--data.multi_valued {column!r}. If each cell is one class, give --data.exact_labels true.",
-        )
+        if example := sign_of_several(table.label_column(column)):
+            check(
+                answered,
+                f"{table.source}: does a cell of {column!r} hold several values, as in {example!r}? If so, give "
+                f"--data.multi_valued {column!r}. If each cell is one class, give --data.exact_labels true.",
+            )
+            note(f"{table.source}: {example!r} is one class, as --data.multi_valued does not name {column!r}.")
 
 
 def check_classes(cells: pd.DataFrame, source: object) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from mdc_lightning.data.label_cells import (
+    ask_about_several_values,
     check_classes,
     label_cells,
     merge_classes,
     rare_classes,
-    refuse_several_values,
 )
 from mdc_lightning.errors import check
 from mdc_lightning.inputs.roles import MAX_DIMENSIONS, Roles
@@ -65,7 +65,8 @@ class Labelling:
         ]
         single = [name for name in roles.labels if name not in {own.name for own in groups}]
         if not exact:
-            refuse_several_values(table, [roles.labels[name] for name in single if name not in {*declared, *inherited}])
+            new = [roles.labels[name] for name in single if name not in {*declared, *inherited}]
+            ask_about_several_values(table, new, answered=bool(multi_valued))
         count = len(single) + sum(len(own.values) for own in groups)
         check(
             count <= MAX_DIMENSIONS,

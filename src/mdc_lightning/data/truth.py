@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mdc_lightning.data.base import TableDataModule
-from mdc_lightning.data.label_cells import label_cells, merge_classes, rare_classes, refuse_several_values
+from mdc_lightning.data.label_cells import ask_about_several_values, label_cells, merge_classes, rare_classes
 from mdc_lightning.errors import check, note
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.identifiers import looks_unique
@@ -93,7 +93,7 @@ class Truth:
             column = self.table.label_column(name)
             return MultiValued(name).extended(column, self.exact_labels, self.table.source, self.data.min_class_rows)
         if not self.model and not self.exact_labels:
-            refuse_several_values(self.table, [name])
+            ask_about_several_values(self.table, [name], answered=bool(self.data.multi_valued))
         return None
 
     def cells(self, names: list[str]) -> pd.DataFrame:

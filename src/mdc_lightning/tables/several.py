@@ -93,12 +93,12 @@ def sign_of_several(column: pd.Series) -> str | None:
 
 
 def _parted_cell(cells: Sequence[str], separators: str) -> str | None:
-    """A cell whose every part also stands alone, or at another place in some cell."""
+    """A cell whose every part also stands alone, or comes first in one cell and later in another."""
     parts_of = {cell: [spelling_key(part) for part in split_cell(cell, separators)] for cell in cells}
     places = defaultdict(set)
     for parts in parts_of.values():
         for place, part in enumerate(parts):
-            places[part].add(place if len(parts) > 1 else None)
+            places[part].add("alone" if len(parts) == 1 else "later" if place else "first")
     for cell, parts in parts_of.items():
         if len(parts) > 1 and all(len(places[part]) > 1 for part in parts):
             return cell
