@@ -142,7 +142,8 @@ def test_a_value_that_the_model_never_saw_makes_its_cell_wrong(shop, mdc):
     table = FeatureTableDataModule("teal.csv").prepared_for(model.schema, model.provenance)
     assert not (model.predict_all(table.batches(range(100))).answers == table.target)[:, :3].all(1).any()
     mdc("classify", shop / "run", "teal.csv", "--out=a.csv")
-    assert "several values" in mdc("score", "a.csv", "teal.csv", status=2)
+    fresh.to_csv("fresh.csv", index=False)
+    assert "several values" in mdc("score", "a.csv", "fresh.csv", status=2)
     figures = score("a.csv", "teal.csv", settings={"data.multi_valued": ["colour"]})["test"]
     assert figures["dimensions"]["colour"]["accuracy"] == 0 == figures["values"]["colour"]["Teal"]["recall"]
 
