@@ -57,8 +57,8 @@ def augmented(photos: Tensor, names: Sequence[str]) -> Tensor:
     """Apply each of some flips and turns to about half the photos, and a ``crop`` to all."""
     for name in names:
         if name in SYMMETRIES:
-            chosen = torch.rand(len(photos), device=photos.device) < 0.5
-            photos = photos.index_put([chosen], SYMMETRIES[name](photos[chosen]))
+            chosen = torch.rand(len(photos), 1, 1, 1, device=photos.device) < 0.5
+            photos = torch.where(chosen, SYMMETRIES[name](photos), photos)
         else:
             photos = AUGMENTATIONS[name](photos)
     return photos
