@@ -9,7 +9,6 @@ import pandas as pd
 
 from mdc_lightning.errors import note
 from mdc_lightning.files import digest
-from mdc_lightning.inputs import sketches
 from mdc_lightning.inputs.fingerprints import ABSENT, Fingerprints, align, pack, unpack
 from mdc_lightning.tables.sides import DOUBT, OPEN, TEST, TRAIN, UNUSED, VAL
 
@@ -96,8 +95,8 @@ class Generation:
         """Give the copies and the group of a known row its side, unless they are ``settled``. Training comes first."""
         side, sure = recall.side.copy(), recall.sure.copy()
         found = original = np.empty(0, dtype=int)
-        if rows.sketches is not None and self.rows.sketches is not None and not np.all(settled):
-            found, original = sketches.near_copies(rows.sketches, self.rows.sketches)
+        if rows.photos and self.rows.photos and not np.all(settled):
+            found, original = rows.photos.shared_with(self.rows.photos)
         for own_side in (TEST, VAL, TRAIN):
             known = (self.split == own_side) & self.rows.distinctive
             copied = np.isin(rows.digests, self.rows.digests[known])

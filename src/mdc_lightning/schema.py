@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from mdc_lightning.errors import check
+from mdc_lightning.errors import check, listed
 from mdc_lightning.hierarchy import Hierarchy, Rule
 from mdc_lightning.inputs.base import FEATURES, Feature, Input
 from mdc_lightning.inputs.kinds import restore_input
 from mdc_lightning.inputs.number import NumberInput
+from mdc_lightning.inputs.photo import PhotoInput
+from mdc_lightning.inputs.terms import TermsInput
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.provenance import Provenance, Recall
 from mdc_lightning.tables.markers import Markers
@@ -67,8 +69,32 @@ class Schema:
     @property
     def main(self) -> Input:
         """The input whose entry the backbone takes: the photo, if there is one."""
-        first = next(iter(self.shapes))
-        return next(own for own in self.inputs.values() if own.entry == first)
+        return self.input_of(next(iter(self.shapes)))
+
+    def input_of(self, entry: str) -> Input:
+        """The first input that a batch holds under this name."""
+        return next(own for own in self.inputs.values() if own.entry == entry)
+
+    def shapes_for_network(self, entries: Sequence[str] | None = None) -> dict[str, tuple[int, ...]]:
+        """The :attr:`shapes` of some entries, by default all, for a network that is trained on them."""
+        shapes = self.shapes
+        for entry in entries or shapes:
+            check(entry in shapes, f"model.entries names {entry!r}, but a batch has {listed(shapes)}.")
+            own = self.input_of(entry)
+            check(
+                not isinstance(own, TermsInput), f"A network cannot take {own.name!r} as terms. Set data.text to words."
+            )
+        return {entry: shape for entry, shape in shapes.items() if entry in (entries or shapes)}
+
+    @property
+    def photos(self) -> list[PhotoInput]:
+        """The inputs that are photos, the main one first."""
+        return [own for own in self.inputs.values() if isinstance(own, PhotoInput)]
+
+    @property
+    def photo_size(self) -> int:
+        """Of a side of every photo."""
+        return self.photos[0].size
 
     def hierarchy(self, labels: LabelSpace) -> Hierarchy:
         """The rules that bind a model which answers some of the dimensions."""

@@ -8,9 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from mdc_lightning.inputs.sketches import Sketches
 from mdc_lightning.tables.table import Table
 
 FEATURES = "features"
+# A batch has this entry too if its table has gaps: `(rows, width)`, true for the features that stand in for one.
+GAPS = "gaps"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Input(ABC):
         kind: What checkpoints and messages call this sort of input.
         backbone: The network that takes it, unless the user names another.
         rarely_repeats: Whether two unrelated rows hardly ever have the same value, even in a small table.
+        may_be_absent: Whether new rows may lack its column altogether, if they have another input.
     """
 
     name: str
@@ -32,6 +36,7 @@ class Input(ABC):
     kind: ClassVar[str]
     backbone: ClassVar[str]
     rarely_repeats: ClassVar[bool] = False
+    may_be_absent: ClassVar[bool] = False
 
     @classmethod
     def claims(cls, column: pd.Series, table: Table) -> bool:
@@ -47,6 +52,10 @@ class Input(ABC):
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
         """Of one encoded row."""
+
+    def columns(self, table: Table) -> list[str]:
+        """The columns that it reads."""
+        return [self.name]
 
     @abstractmethod
     def read(self, table: Table) -> Any:
@@ -68,8 +77,8 @@ class Input(ABC):
         """Whether the values could be serial numbers or notes, in which two copies of a row might differ."""
         return False
 
-    def sketch(self, values: Any) -> np.ndarray | None:
-        """``(rows, width)``, for a kind whose copies need not be exact; see :mod:`~mdc_lightning.inputs.sketches`."""
+    def sketch(self, values: Any) -> Sketches | None:
+        """For a kind whose copies need not be exact; see :mod:`~mdc_lightning.inputs.sketches`."""
         return None
 
     def errors(self, values: Any) -> dict[int, str]:
@@ -122,6 +131,12 @@ class Feature(Input):
     def expand(cls, features: Sequence[Self], raw: Any, xp: Any) -> Any:
         """From the raw floats of some features of this kind to their encoded ones. ``xp`` is numpy or torch."""
         return raw
+
+
+def find_gaps(features: Sequence[Feature], raw: Any, xp: Any) -> Any:
+    """``(rows, width)``: which of the floats that :func:`expand_features` gives come from a gap."""
+    first_raw = np.cumsum([0, *(feature.raw_width for feature in features)])[:-1]
+    return xp.isnan(raw)[:, np.repeat(first_raw, [feature.shape[0] for feature in features]).tolist()]
 
 
 def expand_features(features: Sequence[Feature], raw: Any, xp: Any) -> Any:

@@ -79,6 +79,9 @@ def digests_of(pixels: np.ndarray) -> np.ndarray:
 
 def cached(photos: Photos, max_bytes: float) -> Photos:
     """Decode the photos unless that has been done. A changed file or size starts afresh."""
+    if not photos.files:
+        sketched = np.empty((0, sketches.WIDTH), dtype=np.int16)
+        return replace(photos, digests=np.empty(0, dtype=np.uint64), sketches=sketched)
     folder = cache_home() / f"{digest(repr((photos.size, list(photos.files))).encode()):016x}"
     state = [_VERSION, photos.levels, photos.nbytes <= max_bytes, *map(_stamp, map(str, photos.files))]
     index = folder / f"{digest(repr(state).encode()):016x}.npz"

@@ -31,10 +31,8 @@ class FeatureCache:
         self.folder = cache_home() / "features" / f"{digest(repr((_VERSION, identity)).encode()):016x}"
         self.width = width
 
-    def get(
-        self, photos: Any, rows: np.ndarray, encode: Callable[[np.ndarray], np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The ``(rows, width)`` float16 features of some rows of ``photos``, and the digests of their pixels."""
+    def get(self, photos: Any, rows: np.ndarray, encode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The ``(rows, width)`` float16 features of some rows of ``photos``."""
         digests = np.concatenate([digests_of(photos[rows[i : i + _BATCH]]) for i in range(0, len(rows), _BATCH)])
         distinct, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
         features = np.empty((len(distinct), self.width), dtype=np.float16)
@@ -47,7 +45,7 @@ class FeatureCache:
                     features[batch] = encode(photos[rows[first[batch]]])
                     bar.update(len(batch))
                 self._write(distinct[shard], features[shard])
-        return features[inverse], digests
+        return features[inverse]
 
     def _read(self, digests: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Fill in the features that are kept, and say which those are."""

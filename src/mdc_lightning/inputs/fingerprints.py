@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.inputs.sketches import WIDTH
+from mdc_lightning.inputs.sketches import WIDTH, Sketches
 
 ABSENT = -1
 _LONGEST_EDIT = 20
@@ -18,6 +18,7 @@ _LAYOUT = {
     "digests": ("<u8", ()),
     "distinctive": ("?", ()),
     "sketches": ("<i2", (WIDTH,)),
+    "sketched_rows": ("<u4", ()),
     "halves": ("<u4", (2,)),
     "labels": ("u1", ()),
     "groups": ("<u8", ()),
@@ -26,12 +27,13 @@ _LAYOUT = {
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """Each field has an entry per row, in the table's order.
+    """What is known of each row, in the table's order.
 
     Attributes:
         digests: Of the inputs as the model gets them.
         distinctive: Whether a row with the same digest is a copy, rather than a match by chance.
         sketches: By which a photo is recognised after it was saved again.
+        sketched_rows: The row of each sketch, unless every row has exactly one.
         halves: Digests of two halves of the features, one of which outlives the correction of a cell.
         labels: A short digest of the first label, or 0 for none. Their order outlives any change to the inputs.
         groups: A digest of the group column, or 0 for none.
@@ -43,6 +45,16 @@ class Fingerprints:
     halves: np.ndarray | None = None
     labels: np.ndarray | None = None
     groups: np.ndarray | None = None
+    sketched_rows: np.ndarray | None = None
+
+    @property
+    def photos(self) -> Sketches | None:
+        """The sketches with their rows."""
+        if self.sketches is None:
+            return None
+        return Sketches(
+            self.sketches, np.arange(len(self.digests)) if self.sketched_rows is None else self.sketched_rows
+        )
 
     def to_dict(self) -> dict[str, str]:
         """Built-in types only."""

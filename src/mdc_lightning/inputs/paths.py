@@ -13,6 +13,9 @@ from mdc_lightning.tables.table import Table
 IMAGE_COLUMN = "{image}"
 SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif")
 SUFFIXES += (".heic", ".heif")  # Pillow cannot read these, but they must get an error rather than be passed over.
+_SUFFIX = "|".join(map(re.escape, SUFFIXES))
+# Only what follows a suffix parts two names, so a name may hold a comma.
+_LISTED_PHOTO = re.compile(rf"""\s*['"]?(.+?(?:{_SUFFIX}))['"]?[ \t]*(?:[,;|\r\n]+|$)""", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
@@ -65,6 +68,24 @@ def locate(names: Iterable[str], root: Path) -> list[str]:
     return [os.path.join(root, name.replace("\\", "/")) for name in names]  # noqa: PTH118
 
 
+def listed_photos(cell: str) -> list[str]:
+    """The names in a cell, which are parted by ``,``, ``;``, ``|`` or line ends, or written as a list."""
+    inside = cell[1:-1].strip() if cell.startswith("[") and cell.endswith("]") else cell
+    names, end = [], 0
+    while found := _LISTED_PHOTO.match(inside, end):
+        names.append(found[1])
+        end = found.end()
+    rest = inside[end:].strip()
+    return [*names, rest] if rest else names
+
+
+def lists_photos(names: pd.Series) -> bool:
+    """Whether any cell is a list of photos."""
+    suspects = names[names.str.contains(r"[,;|\n\]]")]
+    return any(listed_photos(cell) != [cell] for cell in suspects)
+
+
 def holds_images(column: pd.Series) -> bool:
-    """Whether most of a column's cells end like a photo's file name."""
-    return bool(column.head(200).str.lower().str.endswith(SUFFIXES).mean() > 0.5)
+    """Whether most of a column's filled cells end like a photo's file name."""
+    cells = column[column != ""].head(200).str.lower().str.rstrip("]'\",;| ")
+    return bool(cells.str.endswith(SUFFIXES).mean() > 0.5)

@@ -19,6 +19,7 @@ from mdc_lightning.inputs.cache import Photos, cached
 from mdc_lightning.inputs.images import RESIZE_RULE, Photo, load_images, open_photo
 from mdc_lightning.inputs.levels import Levels, find_levels
 from mdc_lightning.inputs.paths import IMAGE_COLUMN, SUFFIXES, choose_pattern, find_images, image_names, locate
+from mdc_lightning.inputs.sketches import Sketches
 from mdc_lightning.tables.table import Table
 
 NAME = "image"
@@ -45,16 +46,18 @@ class PhotoInput(Input):
     backbone: ClassVar = "resnet18"
     rarely_repeats: ClassVar = True
 
-    @classmethod
-    def for_table(cls, table: Table, size: int | None, min_size: int, max_size: int) -> Self:
+    def paths(self, table: Table) -> list[str]:
+        """Of all the photos that a table names."""
+        return locate(self.keys(table), table.root)
+
+    def suited_to(self, table: Table, size: int | None, min_size: int, max_size: int) -> Self:
         """Look at a sample of a table's photos, for their levels and, unless ``size`` is given, their size."""
-        pattern = choose_pattern(table)
-        paths = sorted(locate(image_names(table, pattern), table.root))
+        paths = sorted(self.paths(table))
         if size is None:
             longer_side = median([max(image.size) for image in _sample(paths, _SIZE_SAMPLE)] or [0])
             size = min(max_size, max(min_size, 16 * round(longer_side / 16)))
         levels = find_levels(_sample(paths, _LEVEL_SAMPLE), table.source)
-        return cls(NAME, size, pattern, levels and list(levels))
+        return replace(self, size=size, levels=levels and list(levels))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,8 +66,11 @@ class PhotoInput(Input):
     def keys(self, table: Table) -> pd.Series:
         return image_names(table, choose_pattern(table, self.pattern))
 
-    def read(self, table: Table) -> Photos:
-        files = locate(self.keys(table), table.root) if table.photos is None else table.photos
+    def read(self, table: Table) -> Any:
+        return self.decode(self.paths(table) if table.photos is None else table.photos, table)
+
+    def decode(self, files: Sequence[Photo], table: Table) -> Photos:
+        """Through the cache, if the table uses one."""
         levels: Levels | None = (self.levels[0], self.levels[1]) if self.levels else None
         photos = Photos(files, self.size, levels)
         if table.cache_bytes is not None:
@@ -72,20 +78,20 @@ class PhotoInput(Input):
         pixels, errors = load_images(files, self.size, levels)
         return replace(photos, pixels=pixels, errors=errors)
 
-    def encode(self, values: Photos, table: Table) -> np.ndarray | Photos:
+    def encode(self, values: Any, table: Table) -> Any:
         return values if values.pixels is None or values.mapping else values.pixels
 
-    def identify(self, values: Photos) -> np.ndarray:
+    def identify(self, values: Any) -> np.ndarray:
         assert values.digests is not None
         return values.digests
 
-    def sketch(self, values: Photos) -> np.ndarray | None:
-        return values.sketches
+    def sketch(self, values: Any) -> Sketches | None:
+        return None if values.sketches is None else Sketches(values.sketches, np.arange(len(values.sketches)))
 
-    def errors(self, values: Photos) -> dict[int, str]:
+    def errors(self, values: Any) -> dict[int, str]:
         return values.errors
 
-    def picture(self, values: Photos, row: int) -> np.ndarray | None:
+    def picture(self, values: Any, row: int) -> np.ndarray | None:
         """From the photo's file; or, if that is gone, as the model saw it."""
         (larger,), errors = load_images([values.files[row]], _PREVIEW_SIZE, values.levels)
         if not errors:
@@ -106,10 +112,10 @@ class PhotoInput(Input):
         return {"image_size": self.size, "resize": RESIZE_RULE} | ({"levels": self.levels} if self.levels else {})
 
 
-def usual_aspect(table: Table, pattern: str) -> float:
-    """The median of width over height in a sample of a table's photos, as they are shown."""
+def usual_aspect(paths: Sequence[str]) -> float:
+    """The median of width over height in a sample of some photos, as they are shown."""
     aspects = []
-    for image in _sample(sorted(locate(image_names(table, pattern), table.root)), _SIZE_SAMPLE):
+    for image in _sample(sorted(paths), _SIZE_SAMPLE):
         with suppress(Exception):  # A PNG is decoded for this, and may turn out to be damaged.
             on_its_side = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
             aspects.append(image.height / image.width if on_its_side else image.width / image.height)

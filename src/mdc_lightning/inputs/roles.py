@@ -10,6 +10,7 @@ import pandas as pd
 
 from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.inputs import photo
+from mdc_lightning.inputs.album import AlbumInput
 from mdc_lightning.inputs.base import Input
 from mdc_lightning.inputs.category import CategoryInput
 from mdc_lightning.inputs.identifiers import counts_rows, is_named_identifier, looks_unique
@@ -188,22 +189,23 @@ class _Casting:
         numbers = np.isfinite(parse_numbers(distinct, ".")[0]) | np.isfinite(parse_numbers(distinct, ",")[0])
         if classes > _MOST_NUMERIC_CLASSES and (numbers | distinct.str.fullmatch(f"{_QUANTITY}|{_DATE}")).mean() > 0.5:
             return False
-        return classes > 1 and not looks_unique(column)
+        return classes > 1 and not looks_unique(column) and not holds_images(column)
 
     def _could_help(self, name: str) -> bool:
         column = self.table.column(name)
         if column[column != ""].nunique() < 2 or is_named_identifier(column):
             return False
-        return any(kind.claims(column, self.table) for kind in KINDS)
+        return holds_images(column) or any(kind.claims(column, self.table) for kind in KINDS)
 
     def _inherited_inputs(self) -> dict[str, type[Input]]:
         inputs = {name: type(own) for name, own in self.wishes.parent_inputs.items()}
-        self.taken |= {self.table.need(n): f"input ({k.kind})" for n, k in inputs.items() if k is not photo.PhotoInput}
+        main = [photo.NAME] if self.wishes.photo else []
+        self.taken |= {self.table.need(n): f"input ({k.kind})" for n, k in inputs.items() if n not in main}
         return inputs
 
     def _inputs(self, named: list[str]) -> dict[str, type[Input]]:
         candidates = named if self.wishes.inputs or self.wishes.photo else self.free
-        self._refuse_photos(candidates)
+        self._refuse_photos([] if self.wishes.photo else candidates)
         declared = {self.table.need(name) for name in self.wishes.categorical}
         self.table = self.table.with_decimal([name for name in candidates if name not in declared])
         inputs: dict[str, type[Input]] = {}
@@ -217,6 +219,8 @@ class _Casting:
 
     def _kind(self, column: pd.Series, named: bool) -> type[Input] | str:
         """A column's kind of input, or why it is none."""
+        if holds_images(column):
+            return AlbumInput
         kind = next((kind for kind in KINDS if kind.claims(column, self.table)), None)
         if not named and is_named_identifier(column):
             return "an identifier"
@@ -252,9 +256,10 @@ class _Casting:
     def _refuse_photos(self, names: list[str]) -> None:
         for name in names:
             if holds_images(self.table.cells[name]):
-                mend = f"To train on them, give --data.image_column {name!r}; to train on the other columns, name those"
-                mend = "A model takes one column of photos, so name only one" if self.wishes.photo else mend
-                raise InputError(f"{self.table.source}: {name!r} holds image paths. {mend} in --inputs.")
+                raise InputError(
+                    f"{self.table.source}: {name!r} holds image paths. Name the columns to train on in --inputs, or "
+                    f"give --data.image_column {name!r}."
+                )
 
 
 def _mostly(column: pd.Series, pattern: str) -> bool:

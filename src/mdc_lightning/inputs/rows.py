@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.inputs.base import FEATURES, Feature, Input, expand_features
-from mdc_lightning.inputs.copies import Identity, combine, compare_rows, find_copies, link_rows, pairs_of
+from mdc_lightning.errors import listed, note
+from mdc_lightning.inputs.base import FEATURES, GAPS, Feature, Input, expand_features, find_gaps
+from mdc_lightning.inputs.copies import Identity, combine, compare_rows, find_copies, link_rows
 from mdc_lightning.inputs.fingerprints import Fingerprints
-from mdc_lightning.inputs.sketches import near_copies
+from mdc_lightning.inputs.sketches import Sketches
 from mdc_lightning.tables.table import Table
 
 _CHUNK_VALUES = 1 << 20
@@ -47,12 +48,9 @@ class InputRows:
         """By position, why a row could not be read."""
         return {row: why for name, own in self.inputs.items() for row, why in own.errors(self.values[name]).items()}
 
-    def keys(self) -> pd.Series:
-        """What names each row in a table of answers: its photo, or else its position."""
-        for own in self.inputs.values():
-            if (keys := own.keys(self.table)) is not None:
-                return keys.reset_index(drop=True)
-        return pd.Series(self.table.positions, name="row")
+    def names(self) -> pd.Series:
+        """What people call each row: its photo, or else its position."""
+        return row_keys(self.table, self.inputs).iloc[:, -1]
 
     @cached_property
     def encoded(self) -> dict[str, Any]:
@@ -64,18 +62,21 @@ class InputRows:
         }
         features = [own for own in self.inputs.values() if isinstance(own, Feature)]
         if sum(own.shape[0] for own in features):
-            entries[FEATURES] = self._encode_features(features)
+            entries |= self._encode_features(features)
         return entries
 
-    def _encode_features(self, features: list[Feature]) -> np.ndarray:
+    def _encode_features(self, features: list[Feature]) -> dict[str, np.ndarray]:
         raw = [own.encode(self.values[own.name], self.table) for own in features]
         width = sum(own.shape[0] for own in features)
         matrix = np.empty((len(self.table), width), dtype=np.float32)
+        gaps = np.zeros(matrix.shape, dtype=bool)
         step = max(256, _CHUNK_VALUES // width)
         for start in range(0, len(matrix), step):
             chunk = np.hstack([part[start : start + step] for part in raw], dtype=np.float64)
             matrix[start : start + step] = expand_features(features, chunk, np)
-        return matrix
+            if np.isnan(chunk).any():
+                gaps[start : start + step] = find_gaps(features, chunk, np)
+        return {FEATURES: matrix} | ({GAPS: gaps} if gaps.any() else {})
 
     @cached_property
     def _identities(self) -> dict[str, Identity]:
@@ -85,9 +86,10 @@ class InputRows:
         }
 
     @cached_property
-    def _sketches(self) -> np.ndarray | None:
-        sketches = (own.sketch(self.values[name]) for name, own in self.inputs.items())
-        return next((own for own in sketches if own is not None), None)
+    def _sketches(self) -> Sketches | None:
+        """Of the photos of all the inputs."""
+        found = [sketches for name, own in self.inputs.items() if (sketches := own.sketch(self.values[name]))]
+        return Sketches(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -102,21 +104,39 @@ class InputRows:
         _, distinctive = compare_rows(identities)
         if len(identities) >= _FEWEST_TO_HALVE:
             halves = np.column_stack([_short_digests(identities[::2]), _short_digests(identities[1::2])])
-        return Fingerprints(combine(parts), distinctive, self._sketches, halves)
+        sketches, owners = self._sketches or (None, None)
+        is_one_each = owners is None or np.array_equal(owners, np.arange(len(self.table)))
+        return Fingerprints(
+            combine(parts), distinctive, sketches, halves, sketched_rows=None if is_one_each else owners
+        )
 
     def copies(self, labels: np.ndarray) -> np.ndarray:
         """``(rows,)`` group numbers, which a row shares with its copies. ``labels`` are its class codes."""
         readable = np.ones(len(self.table), dtype=bool)
         readable[list(self.errors)] = False
         links = [find_copies(list(self._identities.values()), labels)]
-        for name, own in self.inputs.items():
-            if not isinstance(own, Feature):  # Rows that share a photo are copies, whatever else they hold.
-                links.append(pairs_of(pd.factorize(self._identities[name].hashes)[0]))
-        if self._sketches is not None:
-            links.append(near_copies(self._sketches, self._sketches))
+        if self._sketches:  # Rows that share a photo are copies, whatever else they hold.
+            links.append(self._sketches.shared_with(self._sketches))
         return link_rows(
             len(readable), [(a[readable[a] & readable[b]], b[readable[a] & readable[b]]) for a, b in links]
         )
+
+
+def row_keys(table: Table, inputs: Mapping[str, Input]) -> pd.DataFrame:
+    """The columns that name each row in a table of answers: its photo, and unless that is all of it, its position."""
+    main = next(iter(inputs.values())).keys(table)
+    positions = {"row": table.positions} if main is None or len(inputs) > 1 else {}
+    return pd.DataFrame(positions | ({} if main is None else {main.name: main.reset_index(drop=True)}))
+
+
+def with_absent_columns(table: Table, inputs: Mapping[str, Input]) -> Table:
+    """Give new rows an empty column for each input that they may do without, if they have any input at all."""
+    absent = {name: [c for c in own.columns(table) if not table.find(c)] for name, own in inputs.items()}
+    columns = [column for name, own in inputs.items() if own.may_be_absent for column in absent[name]]
+    if not columns or all(absent.values()):
+        return table
+    note(f"{table.source} has no {listed(columns)}, so the model answers without.")
+    return replace(table, cells=table.cells.assign(**dict.fromkeys(columns, "")))
 
 
 def _short_digests(identities: list[Identity]) -> np.ndarray:

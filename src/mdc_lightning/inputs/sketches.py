@@ -1,5 +1,7 @@
 """Recognising a photo that was saved again or resized, by the coarsest waves of its brightness and colour."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 WIDTH = 44
@@ -13,6 +15,20 @@ _FARTHEST_COPY = 3 * _STEPS_PER_LEVEL
 _NEIGHBOURS, _CLOSER = 16, 3
 _SEARCHED_AXES = 10
 _CHUNK = 8192
+
+
+class Sketches(NamedTuple):
+    """Some photos' ``(photos, WIDTH)`` sketches, and the ``(photos,)`` rows that they belong to."""
+
+    values: np.ndarray
+    rows: np.ndarray
+
+    def shared_with(self, originals: "Sketches") -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of rows, ours and those of ``originals``, that have a photo in common."""
+        if not len(self.rows) or not len(originals.rows):
+            return self.rows[:0], self.rows[:0]
+        found, original = near_copies(self.values, originals.values)
+        return self.rows[found], originals.rows[original]
 
 
 def sketch(pixels: np.ndarray) -> np.ndarray:

@@ -52,6 +52,11 @@ class Table:
         filled = has_values(self.cells)
         return self if filled.all() else replace(self, cells=self.cells[filled], kept=self.positions[filled])
 
+    def take(self, rows: np.ndarray) -> Self:
+        """Some of the rows, which keep their positions."""
+        photos = None if self.photos is None else [self.photos[row] for row in rows]
+        return replace(self, cells=self.cells.iloc[rows], photos=photos, kept=self.positions[rows])
+
     def find(self, name: str) -> str | None:
         """The column called ``name``, in that letter case or else in any."""
         return name if name in self.cells else find_column(self.cells.columns, name)
