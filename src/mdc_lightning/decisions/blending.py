@@ -1,69 +1,76 @@
 """Weighing several models' logits against each other."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+
+from mdc_lightning.decisions.minimising import minimise
 
 _CAUTION = 0.5
 # The log-likelihood that a model must add in each dimension, on average. Chance adds about 0.5.
 _WORTHWHILE_GAIN = 3.0
 
 
-def blend(logits: Sequence[Tensor], target: Tensor, log_prior: Tensor) -> tuple[list[float], float]:
+class Blend(NamedTuple):
+    """One dimension's weight for each model, its multiple of the log prior, and their negative log-likelihood."""
+
+    weights: list[float]
+    prior_weight: float
+    loss: float
+
+
+def blend(logits: Sequence[Tensor], target: Tensor, log_prior: Tensor) -> Blend:
     """Find the weights, none negative, under which the sum of some logits best explains held-out labels.
 
     Args:
         logits: Each model's ``(rows, classes)``, for labelled rows, at a scale at which a weight of 1 is sensible.
         target: ``(rows,)``.
-        log_prior: ``(classes,)``. A multiple of it is added freely, since the decision rule will correct for it.
-
-    Returns:
-        A weight per model, and the negative log-likelihood that they reach.
+        log_prior: ``(classes,)``.
     """
     usual = np.array([*[1 / len(logits)] * len(logits), 0])
+    with torch.inference_mode(False):
+        stacked, target = torch.stack([*logits, log_prior.expand_as(logits[0])], dim=2).double(), target.clone()
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        with torch.inference_mode(False), torch.enable_grad():
-            free = torch.tensor(point, requires_grad=True)
-            mixed = torch.stack([*logits, log_prior.expand_as(logits[0])], dim=2).double() @ free
-            loss = cross_entropy(mixed, target.clone(), reduction="sum")
-            loss = loss + _CAUTION * (free - torch.from_numpy(usual)).square().sum()
-            return loss.item(), torch.autograd.grad(loss, free)[0].numpy()
+    def loss(free: Tensor) -> Tensor:
+        caution = _CAUTION * (free - torch.from_numpy(usual)).square().sum()
+        return cross_entropy(stacked @ free, target, reduction="sum") + caution
 
-    found = minimize(objective, usual, jac=True, bounds=[(0.01, 10), *[(0, 10)] * (len(logits) - 1), (-4, 4)])
-    return found.x[:-1].tolist(), float(found.fun)
+    found, least = minimise(loss, usual, [(0.01, 10), *[(0, 10)] * (len(logits) - 1), (-4, 4)])
+    return Blend(found[:-1].tolist(), float(found[-1]), least)
 
 
 def blend_models(
-    models: Sequence[Sequence[Tensor]], target: Tensor, log_priors: Sequence[Tensor]
-) -> tuple[list[int], list[list[float]]]:
-    """Leave out each model after the first that does not help, the last one first, and weigh the others.
+    models: Sequence[Tensor], target: Tensor, log_priors: Sequence[Tensor], certain: int = 1
+) -> tuple[list[int], list[Blend]]:
+    """Leave out each model that does not help, the last one first, and weigh the others.
 
     Args:
-        models: Each one's held-out ``(rows, classes)`` logits, per dimension.
+        models: Each one's held-out ``(rows, classes)`` logits, with all the dimensions' classes side by side.
         target: ``(rows, dimensions)``, negative where missing.
         log_priors: Per dimension.
+        certain: How many of the first models stay in any case.
 
     Returns:
-        The positions of the models that stay, and per dimension their weights.
+        The positions of the models that stay, and each dimension's blend of them.
     """
+    parts = [model.split([len(own) for own in log_priors], dim=1) for model in models]
 
-    def weigh(positions: list[int]) -> tuple[list[list[float]], float]:
-        found = [
-            blend([models[m][j][labels >= 0] for m in positions], labels[labels >= 0], log_priors[j])
+    def weigh(positions: list[int]) -> tuple[list[Blend], float]:
+        blends = [
+            blend([parts[m][j][labels >= 0] for m in positions], labels[labels >= 0], log_priors[j])
             for j, labels in enumerate(target.T)
         ]
-        return [weights for weights, _ in found], float(np.mean([loss for _, loss in found]))
+        return blends, float(np.mean([own.loss for own in blends]))
 
     kept = list(range(len(models)))
-    weights, loss = weigh(kept)
-    for candidate in reversed(range(1, len(models))):
+    blends, loss = weigh(kept)
+    for candidate in reversed(range(certain, len(models))):
         others = [m for m in kept if m != candidate]
-        other_weights, other_loss = weigh(others)
+        other_blends, other_loss = weigh(others)
         if other_loss - loss < _WORTHWHILE_GAIN:
-            kept, weights, loss = others, other_weights, other_loss
-    return kept, weights
+            kept, blends, loss = others, other_blends, other_loss
+    return kept, blends

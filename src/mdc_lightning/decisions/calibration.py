@@ -1,10 +1,10 @@
 """Temperature scaling (Guo et al. 2017), with a second term that undoes an imbalance loss's shift."""
 
 import numpy as np
-import torch
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+
+from mdc_lightning.decisions.minimising import minimise
 
 _CAUTION = 2.0
 
@@ -20,12 +20,9 @@ def calibrate(logits: Tensor, target: Tensor, log_prior: Tensor) -> tuple[float,
         log_prior: ``(classes,)`` log frequencies in training.
     """
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        with torch.inference_mode(False), torch.enable_grad():
-            free = torch.tensor(point, requires_grad=True)
-            scaled = free[0].exp() * logits.double().clone() + free[1] * log_prior.double().clone()
-            loss = cross_entropy(scaled, target.clone(), reduction="sum") + _CAUTION * free.square().sum()
-            return loss.item(), torch.autograd.grad(loss, free)[0].numpy()
+    def loss(free: Tensor) -> Tensor:
+        scaled = free[0].exp() * logits.double().clone() + free[1] * log_prior.double().clone()
+        return cross_entropy(scaled, target.clone(), reduction="sum") + _CAUTION * free.square().sum()
 
-    log_scale, shift = minimize(objective, np.zeros(2), jac=True, bounds=[(-4, 4), (-4, 4)]).x
+    (log_scale, shift), _ = minimise(loss, np.zeros(2), [(-4, 4), (-4, 4)])
     return float(np.exp(log_scale)), float(shift)
