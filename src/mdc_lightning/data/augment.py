@@ -6,11 +6,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
 
+from mdc_lightning.data.batches import Batch
 from mdc_lightning.errors import InputError
+from mdc_lightning.networks.albums import is_photo
 from mdc_lightning.networks.views import SYMMETRIES
 
 # A random crop keeps at least this share of each side, and its centre moves by up to this share of a side.
 _SMALLEST_CROP, _FARTHEST_MOVE = 0.7, 0.12
+_LIGHTING, _WHITE_BALANCE = 0.35, 0.1
+
+
+def with_photos_changed(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    """Change the photos of every input. Where a row has none, it still has none."""
+    inputs = dict(batch.inputs)
+    for name, values in batch.inputs.items():
+        if values.dtype == torch.uint8:
+            photos = values.flatten(0, -4)
+            inputs[name] = (change(photos) * is_photo(photos)[:, None, None, None]).reshape(values.shape)
+    return batch._replace(inputs=inputs)
 
 
 def random_shift(photos: Tensor, pixels: int) -> Tensor:
@@ -48,6 +61,19 @@ def random_crop(photos: Tensor) -> Tensor:
         grid = affine_grid(torch.cat([sides, centres[..., None]], dim=2), list(planes.shape), align_corners=False)
         cropped = grid_sample(planes, grid, padding_mode="border", align_corners=False)
     return cropped.round().byte().permute(0, 2, 3, 1).contiguous()
+
+
+def random_lighting(photos: Tensor) -> Tensor:
+    """Change each photo's brightness, contrast, saturation and white balance."""
+
+    def factors(most: float, channels: int = 1) -> Tensor:
+        return 1 + most * (2 * torch.rand(len(photos), 1, 1, channels, device=photos.device) - 1)
+
+    values = photos.float()
+    grey = values.mean(3, keepdim=True)
+    values = grey.lerp(values, factors(_LIGHTING))
+    values = grey.mean((1, 2), keepdim=True).lerp(values, factors(_LIGHTING))
+    return (values * factors(_LIGHTING) * factors(_WHITE_BALANCE, 3)).clamp(0, 255).round().byte()
 
 
 AUGMENTATIONS = {**SYMMETRIES, "crop": random_crop}

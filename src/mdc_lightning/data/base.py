@@ -20,6 +20,8 @@ from mdc_lightning.errors import check
 from mdc_lightning.inputs.base import Input
 from mdc_lightning.inputs.roles import Roles, Wishes, assign_roles
 from mdc_lightning.inputs.rows import InputRows
+from mdc_lightning.inputs.terms import TermsInput
+from mdc_lightning.inputs.text import TextInput
 from mdc_lightning.schema import Provenance, Schema, Spec, pack_spec
 from mdc_lightning.tables.guesses import without_guesses
 from mdc_lightning.tables.markers import Markers
@@ -55,6 +57,8 @@ class TableDataModule(LightningDataModule):
         forget_classes: Fine-tune even though some of the parent's classes have no rows, and will be forgotten.
         multi_valued: Label columns whose cells hold several values, parted by ``,``, ``;`` or ``|``, or as a list.
         hierarchy: Where the training rows show that one label column determines another, keep the answers to that.
+        text: How free text is read: as up to 512 telling ``words``, which every model takes, or as all its ``terms``,
+            which only ``FrozenHeads`` does.
 
     Attributes:
         source: What messages call the table.
@@ -88,6 +92,7 @@ class TableDataModule(LightningDataModule):
         forget_classes: bool = False,
         multi_valued: list[str] | None = None,
         hierarchy: bool = True,
+        text: Literal["words", "terms"] = "words",
     ) -> None:
         super().__init__()
         for name, share in (("test_fraction", test_fraction), ("val_fraction", val_fraction)):
@@ -102,7 +107,7 @@ class TableDataModule(LightningDataModule):
         self.test_fold, self.test_share = test_fold, test_fold or float(test_fraction)
         self.val_share = val_fold or float(val_fraction)
         self.multi_valued = multi_valued or []
-        self.encoding, self.decimal = encoding, decimal
+        self.encoding, self.decimal, self.text = encoding, decimal, text
         self.missing = missing, missing_labels, missing_inputs
         self.min_class_rows, self.exact_labels = min_class_rows, exact_labels
         self.init_from, self.forget_classes, self.hierarchy = init_from, forget_classes, hierarchy
@@ -136,7 +141,8 @@ class TableDataModule(LightningDataModule):
         """The inputs of a new model: unfitted, or its parent's."""
         if parent := self.parent_schema:
             return dict(parent.inputs)
-        return {name: kind(name) for name, kind in self.roles.inputs.items()}
+        text = TermsInput if self.text == "terms" else TextInput
+        return {name: (text if kind is TextInput else kind)(name) for name, kind in self.roles.inputs.items()}
 
     def read_inputs(self, table: Table, inputs: Mapping[str, Input]) -> InputRows:
         """Let some inputs read the table."""

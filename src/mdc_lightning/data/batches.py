@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,7 @@ class Batches:
         size: The most rows in a batch.
         rank: Of this process.
         world: The number of processes.
+        val_keys: Of all the table's rows; see :attr:`PreparedTable.val_keys`.
     """
 
     inputs: Mapping[str, Any]
@@ -53,6 +54,7 @@ class Batches:
     size: int
     rank: int = 0
     world: int = 1
+    val_keys: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
 
     def __len__(self) -> int:
         return math.ceil(len(self.rows) / (self.size * self.world))

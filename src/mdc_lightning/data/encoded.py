@@ -8,25 +8,25 @@ import torch
 from torch import Tensor
 
 from mdc_lightning.data.prepared import PreparedTable
+from mdc_lightning.experts.kernels import Kernel
 from mdc_lightning.files import digest
-from mdc_lightning.inputs import photo
+from mdc_lightning.inputs.album import Album
 from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.inputs.feature_cache import FeatureCache
 from mdc_lightning.inputs.number import NumberInput
 from mdc_lightning.networks.encoder import Encoder, has_native_bfloat16
-from mdc_lightning.networks.kernel import Kernel, anchor_count
 
 _LARGEST_FLOAT16 = 6e4
 _COMPONENTS = 256
 _CHUNK = 4096
 
 
-def encode_photos(encoder: Encoder, photos: Any, rows: np.ndarray, exact: bool = False) -> tuple[Tensor, Tensor]:
-    """Some photos' float16 features, through the cache, and the digests of their pixels as int64.
+def encode_photos(encoder: Encoder, photos: Any, rows: np.ndarray, exact: bool = False) -> Tensor:
+    """Some rows' float16 features, through the cache: the mean over a row's photos, or zeros if it has none.
 
     Args:
         encoder: On the device that is to do the work.
-        photos: Anything that gives uint8 photos when it is indexed by an array of rows.
+        photos: An encoded photo input.
         rows: Which of them.
         exact: Encode in float32 even where the device has bfloat16.
     """
@@ -38,8 +38,14 @@ def encode_photos(encoder: Encoder, photos: Any, rows: np.ndarray, exact: bool =
         features = encoder(torch.from_numpy(pixels).to(encoder.device), bfloat16)
         return features.clamp(-_LARGEST_FLOAT16, _LARGEST_FLOAT16).cpu().numpy()
 
-    features, digests = cache.get(photos, rows, encode)
-    return torch.from_numpy(features), torch.from_numpy(digests.astype(np.int64))
+    if not isinstance(photos, Album):
+        return torch.from_numpy(cache.get(photos, rows, encode))
+    sums, counts = torch.zeros(len(rows), cache.width), torch.zeros(len(rows), 1)
+    for slot in photos.slots:
+        if (filled := slot.positions[rows] >= 0).any():
+            sums[filled] += torch.from_numpy(cache.get(slot, rows[filled], encode))
+            counts[filled] += 1
+    return sums.div_(counts.clamp(min=1)).half()
 
 
 def as_feature_table(table: PreparedTable, encoder: Encoder) -> PreparedTable:
@@ -47,17 +53,23 @@ def as_feature_table(table: PreparedTable, encoder: Encoder) -> PreparedTable:
 
     The components are those of the training rows. The columns are named ``component_0`` and so on.
     """
+    components = np.hstack([_components(table, table.inputs[own.entry], encoder) for own in table.schema.photos])
+    numbers = [NumberInput(f"component_{k}") for k in range(components.shape[1])]
+    inputs = {own.name: own for own in (*numbers, *table.schema.features)}
+    features = np.hstack([components, table.inputs[FEATURES]]) if table.schema.features else components
+    return replace(table, schema=replace(table.schema, inputs=inputs), inputs={FEATURES: features})
+
+
+def _components(table: PreparedTable, photos: Any, encoder: Encoder) -> np.ndarray:
     rows, train = table.usable_rows, table.rows("train")
-    features, _ = encode_photos(encoder, table.inputs[photo.NAME], rows)
-    sample = np.random.default_rng(0).permutation(np.searchsorted(rows, train))[: anchor_count(len(train))]
-    kernel = Kernel(features.shape[1], len(sample))
+    features = encode_photos(encoder, photos, rows)
+    sample = np.random.default_rng(0).permutation(np.searchsorted(rows, train))[: Kernel.anchor_count(len(train))]
+    kernel = Kernel()
     kernel.fit(features[sample], encoder.widths)
     axes = _main_axes(kernel.standardise(kernel.anchors))
-    count = axes.shape[1]
-    components = np.zeros((len(table.cells), count), dtype=np.float32)
+    components = np.zeros((len(table.cells), axes.shape[1]), dtype=np.float32)
     components[rows] = torch.cat([kernel.standardise(chunk) @ axes for chunk in features.split(_CHUNK)]).numpy()
-    inputs = {name: NumberInput(name) for name in (f"component_{k}" for k in range(count))}
-    return replace(table, schema=replace(table.schema, inputs=inputs), inputs={FEATURES: components})
+    return components
 
 
 def _main_axes(rows: Tensor) -> Tensor:

@@ -11,15 +11,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy.special import bdtrc
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import one_hot
 
 from mdc_lightning.data.augment import AUGMENTATIONS
 from mdc_lightning.data.encoded import encode_photos
 from mdc_lightning.data.prepared import PreparedTable
+from mdc_lightning.experts import KernelRidge
 from mdc_lightning.inputs import photo
+from mdc_lightning.inputs.album import single_photos
 from mdc_lightning.networks.encoder import Encoder, has_native_bfloat16
-from mdc_lightning.networks.kernel import Kernel, fit_heads
 from mdc_lightning.networks.views import split_view
 
 _CROPS = (1.0, 0.8, 0.65, 0.5)
@@ -56,20 +57,17 @@ class _Probe:
         fitted, judged = _sample(table, "train", _FITTED_ROWS), _sample(table, "val", _JUDGED_ROWS)
         rows, sizes = np.concatenate([fitted, judged]), table.schema.labels.num_classes
         target = table.learnable_target[rows]
-        features, _ = encode_photos(encoder, table.inputs[photo.NAME], rows)
-        self.encoder, self.photos = encoder, torch.from_numpy(table.inputs[photo.NAME][judged])
+        photos = single_photos(table.inputs[photo.NAME])[0]
+        features = encode_photos(encoder, photos, rows)
+        self.encoder, self.photos = encoder, torch.from_numpy(photos[judged])
         self.target = target[len(fitted) :]
-        self.kernel = Kernel(features.shape[1], len(fitted))
-        self.kernel.fit(features[: len(fitted)], encoder.widths)
-        self.heads = [nn.Linear(len(fitted), size) for size in sizes]
-        folds = torch.arange(len(fitted)) % 2
-        fit_heads(self.kernel, features[: len(fitted)], target[: len(fitted)], folds, self.heads)
+        self.heads = KernelRidge(sizes, encoder.widths)
+        self.heads.cross_fit(features[: len(fitted)], target[: len(fitted)], torch.arange(len(fitted)) % 2)
         self.scores = self._score(features[len(fitted) :])
         self.errors = torch.stack(list(map(_squared_error, self.scores, self.target.T))).sum(0)
 
     def _score(self, features: Tensor) -> list[Tensor]:
-        likeness = self.kernel(features)
-        return [head(likeness) for head in self.heads]
+        return list((self.heads(features) / self.heads.score_to_logit).split(self.heads.num_classes, dim=1))
 
     def tolerates(self, change: Callable[[Tensor], Tensor]) -> bool:
         """Whether every dimension keeps its accuracy when the judged photos are changed."""
@@ -92,7 +90,7 @@ def choose_framing(table: PreparedTable, backbone: str, weights: Path, aspect: f
     """
     if len(table.labelled_rows("val")) < _FEWEST_JUDGED:
         return Framing(1.0, 1.0, [])
-    size = table.schema.main.shape[0]
+    size = table.schema.photo_size
     name, square = split_view(backbone, size)
 
     def probe(crop: float, aspect: float) -> _Probe:

@@ -8,15 +8,16 @@ from typing import Any
 import pandas as pd
 import torch
 
-from mdc_lightning.data.augment import augmented, random_shift, transformed
+from mdc_lightning.data.augment import augmented, random_shift, transformed, with_photos_changed
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
 from mdc_lightning.data.encoded import as_feature_table
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
+from mdc_lightning.inputs.album import AlbumInput
 from mdc_lightning.inputs.base import Input
-from mdc_lightning.inputs.paths import IMAGE_COLUMN, choose_pattern, given_pattern, pattern_columns
+from mdc_lightning.inputs.paths import IMAGE_COLUMN, choose_pattern, given_pattern, lists_photos, pattern_columns
 from mdc_lightning.inputs.photo import PhotoInput
 from mdc_lightning.inputs.roles import Wishes
 from mdc_lightning.inputs.trees import read_tree
@@ -97,40 +98,52 @@ class ImageDataModule(TableDataModule):
         return replace(super().wishes(table), photo=pattern_columns(self.photo_pattern(table)))
 
     def create_photo(self, table: Table) -> PhotoInput:
-        """The photo input of a model with no parent."""
-        largest = self.max_image_size
-        if self.max_megapixels:
-            affordable = math.sqrt(1e6 * self.max_megapixels / len(table))
-            largest = min(largest, SIZE_STEP * max(2, int(affordable / SIZE_STEP)))
-        return PhotoInput.for_table(table, self.image_size, self.min_image_size, largest)
+        """The main photo input of a model with no parent, at any size."""
+        plain = PhotoInput(photo.NAME, pattern=self.photo_pattern(table))
+        if len(self.roles.inputs) == 1 and not lists_photos(plain.keys(table)):
+            return plain
+        return AlbumInput(photo.NAME, pattern=plain.pattern)
 
     def photo_aspect(self) -> float:
         """How many times as wide as high the photos usually are."""
-        return photo.usual_aspect(self.roles.table, self.photo_pattern(self.roles.table))
+        return photo.usual_aspect(self.create_photo(self.roles.table).paths(self.roles.table))
 
     def create_inputs(self) -> dict[str, Input]:
-        table, parent = self.roles.table, self._parent_photo
-        if parent is None:
-            return super().create_inputs() | {photo.NAME: self.create_photo(table)}
-        own = replace(parent, size=self.image_size or parent.size, pattern=self.photo_pattern(table))
-        return super().create_inputs() | {photo.NAME: own}
+        table, parent, inputs = self.roles.table, self._parent_photo, super().create_inputs()
+        inputs[photo.NAME] = replace(parent, pattern=self.photo_pattern(table)) if parent else self.create_photo(table)
+        photos = {name: own for name, own in inputs.items() if isinstance(own, PhotoInput)}
+        if parent:
+            return inputs | {name: replace(own, size=self.image_size or own.size) for name, own in photos.items()}
+        return inputs | self.suit_photos(photos, table)
+
+    def suit_photos(self, photos: dict[str, PhotoInput], table: Table) -> dict[str, PhotoInput]:
+        """Settle what depends on the photos themselves. All get the size of the main one."""
+        size, largest, suited = self.image_size, self.max_image_size, {}
+        if self.max_megapixels:
+            count = sum(len(own.paths(table)) for own in photos.values())
+            affordable = math.sqrt(1e6 * self.max_megapixels / max(1, count))
+            largest = min(largest, SIZE_STEP * max(2, int(affordable / SIZE_STEP)))
+        for name, own in photos.items():
+            suited[name] = own.suited_to(table, size, self.min_image_size, largest)
+            size = suited[name].size
+        return suited
 
     def prepare(self) -> PreparedTable:
         if not self.encoder:
             return super().prepare()
         weights, table = find_weights(self.encoder, self.encoder_weights), super().prepare()
-        check(list(table.schema.shapes) == [photo.NAME], "data.encoder takes photos alone. Leave out the other inputs.")
-        encoder = Encoder(self.encoder, table.schema.main.shape[0], weights)
+        encoder = Encoder(self.encoder, table.schema.photo_size, weights)
         return as_feature_table(table, encoder.to("cuda" if torch.cuda.is_available() else "cpu"))
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.trainer is None or not self.trainer.training or not self.augments:
             return batch
-        photos = batch.inputs[photo.NAME]
+        return with_photos_changed(batch, self._augmented)
+
+    def _augmented(self, photos: torch.Tensor) -> torch.Tensor:
         photos = random_shift(photos, self.shift) if self.shift else photos
         photos = augmented(photos, ["mirror"] if self.flip else [])
-        photos = transformed(photos, self.transforms) if self.transforms else photos
-        return batch._replace(inputs=batch.inputs | {photo.NAME: photos})
+        return transformed(photos, self.transforms) if self.transforms else photos
 
 
 class ImageTableDataModule(ImageDataModule):

@@ -15,7 +15,7 @@ from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.hierarchy import Hierarchy
 from mdc_lightning.inputs.copies import Pairs, link_rows, pairs_of
 from mdc_lightning.inputs.fingerprints import Fingerprints
-from mdc_lightning.inputs.rows import InputRows
+from mdc_lightning.inputs.rows import InputRows, with_absent_columns
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.provenance import Generation, identify_rows
 from mdc_lightning.schema import Provenance, Recall, Schema
@@ -84,7 +84,7 @@ def for_model(data: "TableDataModule", schema: Schema, provenance: Provenance, f
         provenance: The model's.
         fitting: The model is to train on, so the table and its split must be those that it was built for.
     """
-    table = schema.with_decimal(data.open_table(schema))
+    table = with_absent_columns(schema.with_decimal(data.open_table(schema)), schema.inputs)
     columns = {name: column for name in schema.labels.column_names if (column := table.find(name))}
     exact = data.exact_labels or schema.exact_labels
     cells = label_cells(table, columns, schema.known_classes(), exact, schema.labels.multi_valued)
@@ -116,7 +116,7 @@ def _prepared(
     recall: Recall,
     groups: np.ndarray | None = None,
 ) -> PreparedTable:
-    main, keys = schema.main, rows.keys()
+    main, keys = schema.main, rows.names()
     picture = partial(main.picture, rows.values[main.name])
     digests, groups = rows.fingerprints.digests, np.arange(len(cells)) if groups is None else groups
     return PreparedTable(
@@ -144,7 +144,7 @@ def _given_split(data: "TableDataModule", rows: InputRows) -> np.ndarray:
     """The table's own split, in which the rows that cannot be read are unused."""
     table, errors = rows.table, rows.errors
     if errors and (not data.skip_unreadable or len(errors) == len(table)):
-        keys = rows.keys()
+        keys = rows.names()
         lines = [f"  row {table.cells.index[row]}: {keys[row]!r}: {errors[row]}" for row in list(errors)[:8]]
         raise InputError(
             "\n".join([f"{data.source}: {len(errors):,} of {len(table):,} photos cannot be read.", *lines])

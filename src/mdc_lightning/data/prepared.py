@@ -12,9 +12,10 @@ import torch
 from mdc_lightning.data.batches import Batches
 from mdc_lightning.data.held_out import scored_rows
 from mdc_lightning.errors import check, listed, note
+from mdc_lightning.inputs.copies import combine
 from mdc_lightning.labels import MISSING
 from mdc_lightning.schema import Provenance, Recall, Schema
-from mdc_lightning.tables.sides import NAMES, UNUSED
+from mdc_lightning.tables.sides import NAMES, UNUSED, VAL
 
 EVALUATION_BATCH = 256
 
@@ -64,6 +65,14 @@ class PreparedTable:
         """``(rows,)`` codes from :mod:`~mdc_lightning.tables.sides`."""
         return self.recall.side
 
+    @cached_property
+    def val_keys(self) -> np.ndarray:
+        """``(rows,)``: a name for each validation row, which differs even among those with the same inputs; or 0."""
+        keys, digests = np.zeros(len(self.digests), dtype=np.int64), self.digests[self.split == VAL]
+        occurrence = pd.Series(digests).groupby(digests).cumcount().to_numpy(np.uint64)
+        keys[self.split == VAL] = combine([digests, occurrence]).astype(np.int64)
+        return keys
+
     def rows(self, split: str) -> np.ndarray:
         """The positions of the model's ``train``, ``val`` or ``test`` rows."""
         return np.flatnonzero(self.split == NAMES[split])
@@ -101,4 +110,4 @@ class PreparedTable:
 
     def batches(self, rows: Sequence[int] | np.ndarray, size: int = EVALUATION_BATCH) -> Batches:
         """Some rows in order, unaugmented and all in this process."""
-        return Batches(self.inputs, self.target, np.asarray(rows), size)
+        return Batches(self.inputs, self.target, np.asarray(rows), size, val_keys=self.val_keys)

@@ -11,7 +11,7 @@ from mdc_lightning.data.label_cells import ask_about_several_values, label_cells
 from mdc_lightning.errors import check, note
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.identifiers import looks_unique
-from mdc_lightning.inputs.paths import IMAGE_COLUMN, image_names
+from mdc_lightning.inputs.paths import IMAGE_COLUMN, image_names, pattern_columns
 from mdc_lightning.inputs.roles import reserved_columns
 from mdc_lightning.multi_valued import MultiValued
 from mdc_lightning.schema import Provenance, Schema
@@ -113,9 +113,14 @@ class Truth:
         """What names each row of the predictions, and of the truth."""
         table, source = self.table, predicted.source
         if pattern := self.data.photo_pattern(table):
-            return image_names(predicted, IMAGE_COLUMN if predicted.find(photo.NAME) else pattern), image_names(
-                table, pattern
-            )
+            names = image_names(table, pattern)
+            # Where a row is more than its photo, two rows with the same one, or with none, can have different answers.
+            is_mixed = len(self.model[0].inputs) > 1 if self.model else predicted.find("row") is not None
+            has_photos = predicted.find(photo.NAME) or all(map(predicted.find, pattern_columns(pattern)))
+            if not is_mixed or (has_photos and names.is_unique):
+                theirs = image_names(predicted, IMAGE_COLUMN if predicted.find(photo.NAME) else pattern)
+                if not is_mixed or (theirs != "").any():
+                    return theirs, names
         positions, row = pd.Series(table.positions).astype("str"), predicted.find("row")
         last = int(table.positions[-1])
         # Answers for empty rows at the end of the truth go past its last position.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # (modality, row positions) -> (rows, the modality's width)
-Extract = Callable[[int, Tensor], Tensor]
+Obtain = Callable[[int, Tensor], Tensor]
 
 
 class Reading(NamedTuple):
@@ -25,7 +25,7 @@ class Purchases:
         bought: ``(rows, modalities)`` booleans.
     """
 
-    def __init__(self, rows: int, members: Tensor, extract: Extract) -> None:
+    def __init__(self, rows: int, members: Tensor, extract: Obtain) -> None:
         """``members`` is ``(modalities, width)``: which features each modality has."""
         self.members, self.extract = members, extract
         self.features = torch.zeros(rows, members.shape[1], device=members.device)

@@ -9,6 +9,7 @@ from torch.nn.functional import linear, normalize
 
 from mdc_lightning.errors import InputError
 from mdc_lightning.losses.imbalance import COSINE_SCALE
+from mdc_lightning.networks.albums import mean_over_photos
 from mdc_lightning.networks.backbones import DENSE_WIDTH, create_backbone, mlp, normalisation
 from mdc_lightning.networks.small_maps import probe, shortcut_small_maps
 
@@ -38,7 +39,8 @@ class Classifier(nn.Module):
     Args:
         backbone: See :func:`create_backbone`.
         shapes: By the name of a batch's entry, the shape of one row: ``(size, size, 3)`` in uint8, or
-            ``(features,)``. The backbone takes the first. Features beside it go through a side network.
+            ``(features,)``. The backbone takes the first, or else all the photos, whose features are averaged.
+            Features beside them go through a side network.
         num_classes: Per dimension.
         project: Give each dimension its own embedding space.
         cosine: Per dimension, whether its head is a :class:`CosineHead`.
@@ -56,10 +58,13 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.name, self.shapes = backbone, dict(shapes)
-        (self.main, shape), *others = self.shapes.items()
+        self.main = next(iter(self.shapes))
+        self.photo_entries = [name for name, own in self.shapes.items() if len(own) >= 3]
+        others = [name for name in self.shapes if name not in (self.main, *self.photo_entries)]
+        shape = self.shapes[self.main][-3:]
         self.backbone = create_backbone(backbone, shape, dropout)
         self.normalise = normalisation(backbone, self.backbone, shape)
-        example = self.normalise(self.example()[self.main])
+        example = self.normalise(example_batch({self.main: shape})[self.main])
         try:
             self.backbone_width = probe(self.backbone, example).shape[1]
         except RuntimeError as error:
@@ -67,7 +72,7 @@ class Classifier(nn.Module):
         shortcut_small_maps(self.backbone, example)
         self.backbone.to(memory_format=torch.channels_last)
         # Backbones that stand side by side each keep the side networks that they were trained with.
-        self.side_entries = [name for _ in backbone.split("+") for name, _ in others]
+        self.side_entries = [name for _ in backbone.split("+") for name in others]
         self.sides = nn.ModuleList(mlp(self.shapes[name], dropout) for name in self.side_entries)
         self.width = width = self.backbone_width + DENSE_WIDTH * len(self.sides)
         self.projections = nn.ModuleList(_projection(width) if project else nn.Identity() for _ in num_classes)
@@ -79,10 +84,18 @@ class Classifier(nn.Module):
         """A batch of two arbitrary rows."""
         return example_batch(self.shapes)
 
+    def look(self, values: Tensor) -> Tensor:
+        """What the backbone makes of single photos, or of feature rows."""
+        return self.backbone(self.normalise(values))
+
     def features(self, inputs: Mapping[str, Tensor] | Tensor) -> Tensor:
         """``(rows, width)``: what the heads share. A network with one entry also takes the bare tensor."""
         named = {self.main: inputs} if isinstance(inputs, Tensor) else inputs
-        shared = self.backbone(self.normalise(named[self.main]))
+        photos = [named[name] for name in self.photo_entries]
+        if len(photos) > 1 or named[self.main].ndim > 4:
+            shared = mean_over_photos(self.look, photos)
+        else:
+            shared = self.look(named[self.main])
         sides = [side(named[name]) for name, side in zip(self.side_entries, self.sides, strict=True)]
         return torch.cat([shared, *sides], dim=1) if sides else shared
 
@@ -97,7 +110,7 @@ def example_batch(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
     example = {}
     for name, shape in shapes.items():
         values = torch.randint(256, (2, *shape), generator=torch.Generator().manual_seed(0))
-        example[name] = values.byte() if len(shape) == 3 else values / 128 - 1
+        example[name] = values.byte() if len(shape) >= 3 else values / 128 - 1
     return example
 
 

@@ -1,4 +1,4 @@
-"""A frozen encoder with kernel heads, and perhaps trained networks whose logits are added to theirs."""
+"""Heads on each source of a row, and the fusion of their evidence."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -6,9 +6,10 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from mdc_lightning.networks.classifier import Classifier, Outputs, example_batch
+from mdc_lightning.decisions.fusion import Evidence, Fusion
+from mdc_lightning.networks.classifier import Classifier
 from mdc_lightning.networks.encoder import Encoder, has_native_bfloat16
-from mdc_lightning.networks.kernel import Kernel
+from mdc_lightning.networks.sources import Source
 from mdc_lightning.networks.views import SYMMETRIES
 
 
@@ -18,65 +19,66 @@ class Member(Classifier):
     def __init__(
         self, backbone: str, shapes: Mapping[str, tuple[int, ...]], num_classes: Sequence[int], augment: Sequence[str]
     ) -> None:
-        super().__init__(backbone, shapes, num_classes)
         self.symmetries = [name for name in augment if name in SYMMETRIES]
+        super().__init__(backbone, shapes, num_classes)
 
-    def features(self, inputs: Mapping[str, Tensor] | Tensor) -> Tensor:
-        photos = moved = inputs if isinstance(inputs, Tensor) else inputs[self.main]
+    def look(self, values: Tensor) -> Tensor:
         if not self.symmetries:
-            return super().features(photos)
+            return super().look(values)
+        moved = values
         for name in self.symmetries:
             moved = SYMMETRIES[name](moved)
-        return (super().features(photos) + super().features(moved)) / 2
+        return (super().look(values) + super().look(moved)) / 2
 
 
 class FrozenClassifier(nn.Module):
     """The network of :class:`~mdc_lightning.modules.FrozenHeads`.
 
     Args:
-        encoder: Describes the photos.
-        shapes: The photos' entry in a batch, with the shape of one.
-        num_classes: Per dimension.
-        anchors: How many the kernel has.
-        members: Networks that were trained on the same photos.
-
-    Attributes:
+        encoder: Describes the photos, if there are any.
+        sources: The parts of a row.
+        log_priors: Per dimension.
         exact: Compute in float32 even where the device has bfloat16.
     """
 
     def __init__(
-        self,
-        encoder: Encoder,
-        shapes: Mapping[str, tuple[int, ...]],
-        num_classes: Sequence[int],
-        anchors: int,
-        members: Sequence[Member] = (),
+        self, encoder: Encoder | None, sources: Sequence[Source], log_priors: Sequence[Tensor], exact: bool
     ) -> None:
         super().__init__()
-        self.shapes, (self.main,) = dict(shapes), shapes
-        self.encoder, self.members, self.exact = encoder, nn.ModuleList(members), False
-        self.kernel = Kernel(sum(encoder.widths), anchors)
-        self.heads = nn.ModuleList(nn.Linear(anchors, classes) for classes in num_classes)
+        self.encoder, self._sources, self.exact = encoder, nn.ModuleList(sources), exact
+        self.fusion = Fusion(len(sources), log_priors)
 
-    def example(self) -> dict[str, Tensor]:
-        """A batch of two arbitrary rows."""
-        return example_batch(self.shapes)
+    @property
+    def sources(self) -> list[Source]:
+        return [own for own in self._sources if isinstance(own, Source)]
 
-    def _in_bfloat16(self, photos: Tensor) -> bool:
-        return not self.exact and has_native_bfloat16(photos.device)
+    def _in_bfloat16(self, values: Tensor) -> bool:
+        return values.dtype == torch.uint8 and not self.exact and has_native_bfloat16(values.device)
 
-    def ask(self, member: nn.Module, photos: Tensor) -> list[Tensor]:
-        """A member's logits, at this network's precision."""
-        with torch.autocast(photos.device.type, torch.bfloat16) if self._in_bfloat16(photos) else nullcontext():
-            return [own.float() for own in member(photos).logits]
+    def encode(self, photos: Tensor) -> Tensor:
+        """The encoder's features, at this network's precision."""
+        assert self.encoder is not None
+        return self.encoder(photos, self._in_bfloat16(photos))
 
-    def forward(self, inputs: Mapping[str, Tensor] | Tensor, features: Tensor | None = None) -> Outputs:
-        """``features`` are the encoder's, where they are known already."""
-        photos = inputs if isinstance(inputs, Tensor) else inputs[self.main]
-        if features is None:
-            features = self.encoder(photos, self._in_bfloat16(photos))
-        likeness = self.kernel(features)
-        logits = [head(likeness) for head in self.heads]
-        for member in self.members:
-            logits = list(map(torch.add, logits, self.ask(member, photos)))
-        return Outputs(logits, [self.kernel.standardise(features)] * len(logits))
+    def ask(self, member: nn.Module, values: Tensor) -> Tensor:
+        """A member's ``(rows, classes)`` logits, at this network's precision."""
+        with torch.autocast(values.device.type, torch.bfloat16) if self._in_bfloat16(values) else nullcontext():
+            return torch.cat(member(values).logits, dim=1).float()
+
+    def describe(self, inputs: Mapping[str, Tensor], known: Mapping[str, Tensor] | None = None) -> list[Tensor]:
+        """Each source's features. ``known`` has those that need not be worked out again, by entry."""
+        known = known or {}
+        return [known[own.entry] if own.entry in known else own.describe(inputs, self.encode) for own in self.sources]
+
+    def evidence(self, inputs: Mapping[str, Tensor], described: Sequence[Tensor]) -> Evidence:
+        """What each source says of a batch."""
+        values = [own(rows, inputs, self.ask) for own, rows in zip(self.sources, described, strict=True)]
+        return Evidence(torch.stack(values, dim=1), torch.stack([own.is_present(inputs) for own in self.sources], 1))
+
+    def embed(self, inputs: Mapping[str, Tensor], described: Sequence[Tensor]) -> Tensor:
+        """``(rows, width)``: the sources' embeddings side by side."""
+        pairs = zip(self.sources, described, strict=True)
+        return torch.cat([own.embed(rows) * own.is_present(inputs)[:, None] for own, rows in pairs], dim=1)
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        return self.fusion(self.evidence(inputs, self.describe(inputs)))

@@ -106,6 +106,9 @@ class LetterDataModule(ImageDataModule):
     def create_photo(self, table: Table) -> PhotoInput:
         return PhotoInput(NAME, self.image_size or min(self.min_image_size, self.max_image_size))
 
+    def suit_photos(self, photos: dict[str, PhotoInput], table: Table) -> dict[str, PhotoInput]:
+        return photos
+
     def read_inputs(self, table: Table, inputs: Mapping[str, Input]) -> InputRows:
         check(list(inputs) == [NAME], "Letter's only input is its image.")
         pixels = self._draw(inputs[NAME].shape[0])

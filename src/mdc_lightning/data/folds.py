@@ -1,0 +1,57 @@
+"""Which rows heads learn from, and which they hold out, so that a held-out row is as hard as a fresh one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mdc_lightning.data.prepared import PreparedTable
+from mdc_lightning.data.series import with_series
+from mdc_lightning.data.splits import Splitter
+from mdc_lightning.inputs.copies import Pairs
+from mdc_lightning.tables.sides import VAL
+
+_FOLDS = 5
+# Validation rows guide the fit alone from this many; from fewer if the table names them on purpose.
+_ENOUGH_DRAWN, _ENOUGH_GIVEN = 500, 100
+_MOST_VALIDATION_ROWS = 5000
+
+
+class Folds(NamedTuple):
+    """For each of some rows, the fold in which it is held out or -1, and whether it is then as hard as a fresh row."""
+
+    numbers: np.ndarray
+    like_fresh: np.ndarray
+
+
+def rows_to_learn(table: PreparedTable, seed: int) -> np.ndarray:
+    """The labelled training and validation rows, in random order. Of very many validation rows, some groups do."""
+    rng, val = np.random.default_rng(seed), table.labelled_rows("val")
+    if len(val) > _MOST_VALIDATION_ROWS:
+        groups = np.unique(table.groups[val])
+        chosen = rng.permutation(groups)[: 1 + len(groups) * _MOST_VALIDATION_ROWS // len(val)]
+        val = val[np.isin(table.groups[val], chosen)]
+    return rng.permutation(np.union1d(table.labelled_rows("train"), val))
+
+
+def choose_folds(table: PreparedTable, rows: np.ndarray, relatives: Callable[[np.ndarray], Pairs], seed: int) -> Folds:
+    """Hold out the validation rows if they are enough, and otherwise every row in turn.
+
+    Args:
+        table: Holds the rows.
+        rows: From :func:`rows_to_learn`.
+        relatives: Given some positions in ``rows``, pairs each with those of the rows that give its labels away.
+        seed: Of the folds.
+    """
+    positions, is_val = np.arange(len(rows)), table.split[rows] == VAL
+    everywhere = np.ones(len(rows), dtype=bool)
+    if VAL in table.given and is_val.sum() >= _ENOUGH_GIVEN:
+        return Folds(np.where(is_val, 0, -1), everywhere)
+    if is_val.sum() >= _ENOUGH_DRAWN:
+        first, second = relatives(positions[is_val])
+        like_fresh = ~np.isin(positions, first[~is_val[second]])
+        if (is_val & like_fresh).sum() >= _ENOUGH_GIVEN:
+            return Folds(np.where(is_val, 0, -1), like_fresh)
+    target = table.target[rows].numpy()
+    groups = with_series(table.groups[rows], relatives(positions), target)
+    return Folds(Splitter(target, groups, seed).deal(_FOLDS), everywhere)
