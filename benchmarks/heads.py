@@ -15,18 +15,16 @@ from sklearn.preprocessing import StandardScaler
 
 from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.data.encoded import encode_photos
+from mdc_lightning.data.folds import rows_to_learn
+from mdc_lightning.experts import KernelRidge
 from mdc_lightning.networks.encoder import DINOV2, Encoder, find_weights
-from mdc_lightning.networks.kernel import Kernel, anchor_count, fit_heads
 from mdc_lightning.recipes.resolving import read_recipe
 
 
 def kernel_answers(features, widths, target, held):
-    anchors = features[~held][torch.randperm(int((~held).sum()))[: anchor_count(int((~held).sum()))]]
-    kernel = Kernel(features.shape[1], len(anchors))
-    kernel.fit(anchors, widths)
-    heads = [torch.nn.Linear(len(anchors), int(labels.max()) + 1) for labels in target.T]
-    scores = fit_heads(kernel, features, target, torch.where(held, 0, -1), heads)
-    return torch.stack([own[held].argmax(1) for own in scores], dim=1)
+    heads = KernelRidge((target.amax(0) + 1).tolist(), widths)
+    scores = heads.cross_fit(features, target, torch.where(held, 0, -1))
+    return torch.stack([own.argmax(1) for own in scores.split(heads.num_classes, dim=1)], dim=1)
 
 
 def logistic_answers(features, target, held):
@@ -44,11 +42,11 @@ def logistic_answers(features, target, held):
 def measure(path):
     torch.manual_seed(0)
     table = ImageTableDataModule(path, **read_recipe("fast")["images"]["data"]).prepared
-    rows = np.union1d(table.labelled_rows("train"), table.labelled_rows("val"))
+    rows = rows_to_learn(table, seed=0)
     held = np.isin(rows, table.rows("val"))
     held = torch.from_numpy(held if held.sum() >= 250 else table.groups[rows] % 5 == 0)
     encoder = Encoder(DINOV2, table.schema.main.shape[0], find_weights(DINOV2))
-    (features, _), target = encode_photos(encoder, table.inputs["image"], rows), table.learnable_target[rows]
+    features, target = encode_photos(encoder, table.inputs["image"], rows), table.learnable_target[rows]
     output = features[:, : encoder.widths[0]]
     variants = [
         logistic_answers(output, target, held),

@@ -1,6 +1,6 @@
 """The recipes' figures on real data, as Markdown. Finished runs in OUT are not repeated.
 
-python benchmarks/quality.py OUT --footwear labels.csv --tables FOLDER [--only photos ingredients confidence tables mcc]
+python benchmarks/quality.py OUT --footwear labels.csv --tables FOLDER [--only photos ingredients confidence mcc]
 """
 
 import argparse
@@ -63,7 +63,7 @@ def ingredients(options):
             records.append({"method": f"{name}, {change}", **json.loads((folder / "metrics.json").read_text())["val"]})
         module = load(options.out / f"{name}-scratch-0").module
         module.rule.strength.zero_()
-        rows = open_data(data, {"data": {"image_size": module.schema.main.shape[0]}})
+        rows = open_data(data, {"data": {"image_size": module.schema.photo_size}})
         val = rows.rows("val")
         unbiased = summarise(module.predict_all(rows.batches(val)), rows.target[val], module.labels)
         records.append({"method": f"{name}, no bias after training", **unbiased})
@@ -92,24 +92,6 @@ def confidence(options):
                 }
             )
     print(pd.DataFrame(records).to_string(index=False))
-
-
-def tables(options):
-    records = []
-    for name in ("Edm", "Enb", "Song"):
-        for fold in range(10):
-            path, split = options.tables / f"{name}.mat", {"data.test_fold": [fold, 10]}
-            records.append(
-                {
-                    "method": f"{name}, default",
-                    **run(path, options.out / f"{name}-{fold}", settings=split)["test"],
-                }
-            )
-        for base in ("logistic", "forest"):
-            folder, settings = options.out / f"{name}-{base}", {"model.base": base, "data.val_fraction": 0}
-            compare(path, folder, ["BR"], folds=10, settings=settings)
-            records += pd.read_csv(folder / "runs.csv").assign(method=f"{name}, {base}").to_dict("records")
-    print(markdown(aggregate(pd.DataFrame(records).drop(columns=["seconds", "megabytes"]))))
 
 
 def mcc(options):
@@ -148,7 +130,7 @@ def mcc(options):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (photos, ingredients, confidence, tables, mcc)}
+    jobs = {job.__name__: job for job in (photos, ingredients, confidence, mcc)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--footwear")

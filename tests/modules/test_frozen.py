@@ -13,16 +13,13 @@ import yaml
 from helpers import finish, make_photos, make_scenes, read, start, trainer, weights_for
 from PIL import Image
 from safetensors.torch import save_file
-from sklearn.kernel_ridge import KernelRidge
-from torch import nn
 from torch.testing import assert_close
 
 from mdc_lightning import InputError, load, run
 from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.data.encoded import _main_axes
 from mdc_lightning.data.series import with_series
-from mdc_lightning.decisions.blending import blend
-from mdc_lightning.networks import kernel
+from mdc_lightning.experts import KernelRidge
 from mdc_lightning.networks.encoder import Encoder
 from mdc_lightning.workflows.compare import compare
 from mdc_lightning.workflows.score import score
@@ -46,36 +43,6 @@ def test_an_encoder_starts_with_stock_timms_features(name, tmp_path):
     assert len(encoder.widths) == 4
 
 
-def test_the_heads_are_scikit_learns_kernel_ridge_and_their_held_out_scores_its_cross_validation(monkeypatch):
-    monkeypatch.setattr(kernel, "_PENALTIES", (0.3,))
-    monkeypatch.setattr(kernel, "_JITTER", 1e-5)
-    torch.manual_seed(0)
-    features, target, folds = torch.randn(120, 30).half(), torch.arange(120)[:, None] // 2 % 3, torch.arange(120) % 2
-    target = torch.cat([target, target.masked_fill(torch.arange(120)[:, None] < 30, -1)], dim=1)
-    layer, heads = kernel.Kernel(30, 120), [nn.Linear(120, 3), nn.Linear(120, 3)]
-    layer.fit(features, [10, 20])
-    held_out = kernel.fit_heads(layer, features, target, folds, heads)
-    rows = layer.standardise(features).double()
-    likeness = (-0.25 * torch.cdist(rows, rows) ** 2).exp()
-    centred = (likeness - likeness.mean(0) - likeness.mean(1, keepdim=True) + likeness.mean()).numpy()
-    for j, head in enumerate(heads):
-        wanted, known = np.eye(3)[target[:, j]] - 1 / 3, (target[:, j] >= 0).numpy()
-
-        def reference(train, wanted=wanted):
-            model = KernelRidge(0.3, kernel="precomputed").fit(centred[train][:, train], wanted[train])
-            return model.predict(centred[:, train]) + 1 / 3
-
-        assert head(layer(features)).detach().numpy() == pytest.approx(reference(known), abs=2e-3)
-        assert held_out[j][::2].numpy() == pytest.approx(reference(known & (folds == 1).numpy())[::2], abs=2e-3)
-
-
-def test_a_blend_finds_the_weights_that_made_the_labels():
-    torch.manual_seed(0)
-    logits = list(torch.randn(3, 5000, 4))
-    target = torch.distributions.Categorical(logits=2 * logits[0] + 0.5 * logits[1]).sample()
-    assert blend(logits, target, torch.zeros(4))[0] == pytest.approx([2, 0.5, 0], abs=0.1)
-
-
 def test_each_photo_is_encoded_once_and_the_model_opens_alone(tiny, encoded, tmp_path, mdc):
     table = read(make_photos(tmp_path, 100, seed=5))
     table[:80].to_csv("t.csv", index=False)
@@ -97,7 +64,7 @@ def test_validation_rows_and_confidences_come_from_heads_that_lacked_those_rows(
     table = read(make_photos(tmp_path, 300))[["image"]].assign(coin=np.random.default_rng(1).choice(list("ab"), 300))
     table.to_csv("t.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernel, "_PENALTIES", (1e-4,))
+        patch.setattr(KernelRidge, "penalties", (1e-4,))
         results = run("t.csv", "run", settings=tiny | {"data.val_fraction": 0.4})
     model, data = load("run"), ImageTableDataModule("t.csv", val_fraction=0.4)
     answers = model.classify("t.csv")

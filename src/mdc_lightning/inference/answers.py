@@ -33,7 +33,10 @@ def answer_table(
         confidence = np.prod([_chances_of(scores.answers[:, j], scores.probabilities[j]) for j in column.dimensions], 0)
         columns |= {name: column.write(scores.answers), name + CONFIDENCE: _rounded(confidence)}
         if thresholds:
-            columns[name + REVIEW] = pd.array(confidence < thresholds[first], dtype="boolean")
+            doubtful = confidence < thresholds[first]
+            if scores.lacking is not None:  # A threshold holds on average over whole rows, which these are not.
+                doubtful |= scores.lacking & (confidence < request.min_accuracy)
+            columns[name + REVIEW] = pd.array(doubtful, dtype="boolean")
         if column.several:
             chances = np.column_stack([scores.probabilities[j][:, YES] for j in column.dimensions])
         else:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from mdc_lightning.errors import check
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.schema import Schema
+
+# From a modality and the positions of some rows to their encoded inputs, by entry.
+Extract = Callable[[str, np.ndarray], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -46,21 +49,25 @@ class Scores:
         probabilities: Per dimension, ``(rows, classes)``, calibrated.
         embeddings: Per dimension, ``(rows, width)`` unit vectors, if they were asked for.
         columns: Further columns for the table of answers.
+        lacking: ``(rows,)``: true for those that lack an input, where the model can tell.
     """
 
     answers: np.ndarray
     probabilities: Sequence[np.ndarray]
     embeddings: Sequence[np.ndarray] = ()
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    lacking: np.ndarray | None = None
 
     @classmethod
     def cat(cls, parts: Sequence[Self]) -> Self:
         """Join batches of rows."""
+        lacking = [part.lacking for part in parts if part.lacking is not None]
         return cls(
             answers=np.concatenate([part.answers for part in parts]),
             probabilities=[np.concatenate(own) for own in zip(*(part.probabilities for part in parts), strict=True)],
             embeddings=[np.concatenate(own) for own in zip(*(part.embeddings for part in parts), strict=True)],
             columns={name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
+            lacking=np.concatenate(lacking) if lacking else None,
         )
 
 
@@ -70,10 +77,12 @@ class Backend(Protocol):
     Attributes:
         schema: How rows are encoded for it.
         labels: The dimensions that it answers.
+        reads_lazily: Whether even the rows of a table should go through :meth:`score_lazily`.
     """
 
     schema: Schema
     labels: LabelSpace
+    reads_lazily: bool
 
     @property
     def review_curves(self) -> np.ndarray:
@@ -88,5 +97,5 @@ class Backend(Protocol):
     def modalities(self) -> dict[str, list[str]]:
         """By name, the inputs of each group that the model can do without. It refuses if it needs them all."""
 
-    def score_lazily(self, rows: int, extract: Callable[[str, np.ndarray], np.ndarray], request: Request) -> Scores:
-        """Score rows, asking ``extract(modality, positions)`` for the encoded features that each needs."""
+    def score_lazily(self, rows: int, extract: Extract, request: Request) -> Scores:
+        """Score rows, asking ``extract(modality, positions)`` for the encoded inputs that each needs."""

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.errors import check, listed, note
+from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.inference.answers import answer_table, filled_table, in_notation_of
 from mdc_lightning.inference.backend import Backend, Request, Scores
 from mdc_lightning.inference.given import given_labels, informed
 from mdc_lightning.inference.review import review_threshold
 from mdc_lightning.inference.sources import Reading, as_frame, pieces
-from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.inputs.paths import given_pattern
-from mdc_lightning.inputs.rows import InputRows
+from mdc_lightning.inputs.rows import InputRows, row_keys, with_absent_columns
 from mdc_lightning.tables.cells import as_text
 from mdc_lightning.tables.markers import Declared
 from mdc_lightning.tables.numbers import Decimal
@@ -132,15 +131,17 @@ class Model:
             f"Give an extractor for each of {listed(modalities)}.",
         )
 
-        def extract(modality: str, positions: np.ndarray) -> np.ndarray:
+        def extract(modality: str, positions: np.ndarray) -> dict[str, Any]:
             source, raw, names = f"The result for {modality!r}", functions[modality](positions), modalities[modality]
             check(len(raw) == len(positions), f"{source} has {len(raw)} rows, where {len(positions)} were asked for.")
             table = Table(
                 as_text(as_frame(raw, names, source)), source, markers=read_as.markers, decimal=read_as.decimal
             )
             inputs = {name: self.schema.inputs[name] for name in names}
-            encoded = InputRows.read(self.schema.with_decimal(table), inputs).encoded
-            return encoded.get(FEATURES, np.empty((len(raw), 0), dtype=np.float32))
+            rows = InputRows.read(self.schema.with_decimal(table), inputs)
+            for row, reason in rows.errors.items():
+                raise InputError(f"{source}: the photo of row {positions[row]} cannot be read ({reason}).")
+            return rows.encoded
 
         scores = self.backend.score_lazily(rows, extract, request)
         return (
@@ -165,26 +166,40 @@ class Model:
         thresholds, done = self._thresholds(request.min_accuracy), 0
         for table in pieces(inputs, self.schema, reading):
             check(not fill or table.photos is None, "fill needs a table as its input.")
-            rows = InputRows.read(replace(table, kept=done + table.positions), self.schema.inputs)
-            scores = self._score(rows, request)
+            readable = with_absent_columns(replace(table, kept=done + table.positions), self.schema.inputs)
+            scores, errors = (self._score_lazily if self.backend.reads_lazily else self._score)(readable, request)
             if fill and self._hierarchy.rules:
                 scores = informed(scores, given_labels(table, self.labels), self._hierarchy)
             labels = in_notation_of(table, self.labels) if fill else self.labels
             answers = answer_table(scores, labels, request, thresholds)
-            answers = answers.drop(list(rows.errors)).reindex(answers.index) if rows.errors else answers
-            answers = filled_table(table, answers, self.labels) if fill else pd.concat([rows.keys(), answers], axis=1)
-            yield _with_errors(answers, rows)
+            answers = answers.drop(list(errors)).reindex(answers.index) if errors else answers
+            keys = row_keys(readable, self.schema.inputs)
+            answers = filled_table(table, answers, self.labels) if fill else pd.concat([keys, answers], axis=1)
+            yield _with_errors(answers, table, errors)
             done += len(table)
         check(done, "There is nothing to label: the input is empty.")
 
-    def _score(self, rows: InputRows, request: Request) -> Scores:
+    def _score_lazily(self, table: Table, request: Request) -> tuple[Scores, dict[int, str]]:
+        modalities, errors = self.backend.modalities(), dict[int, str]()
+
+        def extract(modality: str, positions: np.ndarray) -> dict[str, Any]:
+            inputs = {name: self.schema.inputs[name] for name in modalities[modality]}
+            rows = InputRows.read(table.take(positions), inputs)
+            errors.update({int(positions[row]): reason for row, reason in rows.errors.items()})
+            return rows.encoded
+
+        return self.backend.score_lazily(len(table), extract, request), errors
+
+    def _score(self, table: Table, request: Request) -> tuple[Scores, dict[int, str]]:
+        """Also says, by position, why a row could not be read."""
+        rows = InputRows.read(table, self.schema.inputs)
         width = sum(map(math.prod, self.schema.shapes.values()))
         step = min(4096, max(16, _BATCH_VALUES // width))
         batches = (
             {name: values[start : start + step] for name, values in rows.encoded.items()}
             for start in range(0, len(rows.table), step)
         )
-        return Scores.cat([self.backend.score(batch, request) for batch in batches])
+        return Scores.cat([self.backend.score(batch, request) for batch in batches]), rows.errors
 
     def _thresholds(self, min_accuracy: float | None) -> list[float] | None:
         if min_accuracy is None:
@@ -204,15 +219,15 @@ class Model:
         return [math.inf if threshold is None else threshold for threshold in found]
 
 
-def _with_errors(answers: pd.DataFrame, rows: InputRows) -> pd.DataFrame:
+def _with_errors(answers: pd.DataFrame, table: Table, errors: dict[int, str]) -> pd.DataFrame:
     """Say why rows have no answer. An empty row needs no reason."""
-    filled = has_values(rows.table.cells)
-    errors = {row: reason for row, reason in rows.errors.items() if filled[row]}
+    filled = has_values(table.cells)
+    errors = {row: reason for row, reason in errors.items() if filled[row]}
     if errors:
         row, reason = next(iter(errors.items()))
         check(
             "error" not in answers,
-            f"{rows.table.source}, row {rows.table.cells.index[row]}: the photo cannot be read ({reason}), and the "
+            f"{table.source}, row {table.cells.index[row]}: the photo cannot be read ({reason}), and the "
             "table already has a column 'error'. Rename or delete it.",
         )
         answers["error"] = pd.Series(errors, dtype="str")

@@ -6,6 +6,7 @@ from mdc_lightning.modules.compact import CompactStudent
 from mdc_lightning.modules.deep import DimensionTeacher, MultiEmbedding, MultiHead
 from mdc_lightning.modules.fine_tuned import FineTuned
 from mdc_lightning.modules.frozen import FrozenHeads
+from mdc_lightning.modules.lazy import LazyHeads
 from mdc_lightning.modules.merged import MergedHeads
 from mdc_lightning.modules.multimodal import MultimodalChain
 from mdc_lightning.modules.student import FusionStudent
@@ -17,6 +18,7 @@ __all__ = [
     "FineTuned",
     "FrozenHeads",
     "FusionStudent",
+    "LazyHeads",
     "MDCModule",
     "MergedHeads",
     "MultiEmbedding",

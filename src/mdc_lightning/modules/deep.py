@@ -1,5 +1,6 @@
 """M-Head, M-Emb and the teacher: one backbone, with a head and an imbalance loss per dimension."""
 
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -8,7 +9,7 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from mdc_lightning.data import Batch
-from mdc_lightning.data.augment import AUGMENTATIONS, augmented
+from mdc_lightning.data.augment import AUGMENTATIONS, augmented, with_photos_changed
 from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.errors import check, choices
 from mdc_lightning.inputs import photo
@@ -47,6 +48,7 @@ class MultiHead(MDCModule):
         weights: With ``pretrained``, a folder that holds the backbone's ``model.safetensors``, in place of a download.
         augment: Changes to make to training photos at random: ``mirror``, ``upside_down``, ``quarter_turn``, ``crop``.
         lr_scheduler: Makes a scheduler from the optimiser, in place of the one-cycle one. It steps once an epoch.
+        entries: The entries of a batch that the network takes, such as ``[image]`` or ``[features]``. By default, all.
     """
 
     structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
@@ -69,9 +71,11 @@ class MultiHead(MDCModule):
         weights: str | None = None,
         augment: list[str] | None = None,
         lr_scheduler: LRSchedulerCallable | None = None,
+        entries: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
+        shapes = self.schema.shapes_for_network(entries)
         check(lr > 0 and weight_decay >= 0, "lr must be over 0, and weight_decay at least 0.")
         check(0 <= dropout < 1, f"dropout is {dropout}; it must be at least 0 and under 1.")
         self._optimizer, self._lr_scheduler = optimizer, lr_scheduler
@@ -82,7 +86,7 @@ class MultiHead(MDCModule):
         for name in self.augment:
             check(name in AUGMENTATIONS, f"There is no augmentation {name!r}. {choices(name, AUGMENTATIONS)}")
             check(photo.NAME in self.schema.shapes, "model.augment is for photos, and this table has none.")
-        self.backbone_name = backbone or self.schema.main.backbone
+        self.backbone_name = backbone or self.schema.input_of(next(iter(shapes))).backbone
         self.hparams["backbone"] = self.backbone_name
         kinds = self._per_dimension("imbalance", imbalance, "none")
         if strength == "auto":
@@ -90,7 +94,7 @@ class MultiHead(MDCModule):
             strength = list(map(prior_shift, self.schema.labels.counts, self.schema.val_counts))
         strengths = self._per_dimension("strength", strength, None)
         self.criteria = nn.ModuleList(map(ImbalanceLoss, self.labels.counts, kinds, strengths))
-        shapes, cosine = self.schema.shapes, [kind == "ldam" for kind in kinds]
+        cosine = [kind == "ldam" for kind in kinds]
         self.network = Classifier(self.backbone_name, shapes, self.labels.num_classes, self.projects, cosine, dropout)
         self._steps = 1.0
 
@@ -128,7 +132,7 @@ class MultiHead(MDCModule):
         elif self.hparams["pretrained"]:
             folder = self.hparams.get("weights")
             weights = find_weights(self.backbone_name, folder) if folder else True
-            stock = create_backbone(self.backbone_name, self.schema.main.shape, pretrained=weights)
+            stock = create_backbone(self.backbone_name, self.schema.main.shape[-3:], pretrained=weights)
             self.network.backbone.load_state_dict(stock.state_dict())
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
@@ -143,7 +147,7 @@ class MultiHead(MDCModule):
         """A training batch as the network gets it."""
         if not self.augment:
             return batch
-        return batch._replace(inputs=batch.inputs | {photo.NAME: augmented(batch.inputs[photo.NAME], self.augment)})
+        return with_photos_changed(batch, partial(augmented, names=self.augment))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         batch = self.augmented(batch)
@@ -191,9 +195,8 @@ class MultiHead(MDCModule):
         return Deployed(self.schema, folded(self.network), self.rule).eval()
 
     def child_settings(self) -> dict[str, Any]:
-        return {"backbone": self.backbone_name, "pretrained": False} | (
-            {"augment": self.augment} if self.augment else {}
-        )
+        given = {name: value for name in ("augment", "entries") if (value := self.hparams.get(name))}
+        return {"backbone": self.backbone_name, "pretrained": False} | given
 
     @torch.no_grad()
     def embed(self, batches: Batches) -> list[Tensor]:

@@ -1,60 +1,54 @@
-"""The default for photos: a pretrained encoder that never trains, with heads that are fitted in seconds."""
+"""The default: heads that are fitted in seconds, on features that never train."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mdc_lightning.data import Batch
-from mdc_lightning.data.batches import Batches, Inputs
+from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.data.encoded import encode_photos
-from mdc_lightning.data.series import second_shots, with_series
-from mdc_lightning.data.splits import Splitter
-from mdc_lightning.decisions.blending import blend_models
-from mdc_lightning.errors import check, note
-from mdc_lightning.inputs import photo
-from mdc_lightning.inputs.cache import digests_of
+from mdc_lightning.data.folds import choose_folds, rows_to_learn
+from mdc_lightning.decisions.fusion import Evidence
+from mdc_lightning.errors import check, listed
+from mdc_lightning.experts import EXPERTS
+from mdc_lightning.inference.backend import Request, Scores
+from mdc_lightning.inputs.base import GAPS
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.deep import MultiHead
-from mdc_lightning.modules.predictor import DeepPredictor
+from mdc_lightning.modules.heads import REMEMBERED, Candidate, Examples, HeldOut, fit_source
+from mdc_lightning.modules.memory import Memory, ValidationRecord
+from mdc_lightning.modules.predictor import Predictor, as_scores
 from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.networks.encoder import DINOV2, Encoder, find_weights
 from mdc_lightning.networks.frozen import FrozenClassifier, Member
-from mdc_lightning.networks.kernel import anchor_count, fit_heads
+from mdc_lightning.networks.sources import Source, create_source
 from mdc_lightning.networks.transfer import transfer
 from mdc_lightning.schema import Provenance, Spec
 from mdc_lightning.tables.sides import TRAIN, VAL
 
-_FOLDS = 5
-# Validation rows guide the fit alone from this many; from fewer if the table names them on purpose.
-_ENOUGH_DRAWN, _ENOUGH_GIVEN = 500, 100
-_SCORE_TO_LOGIT = 8.0
-_BATCH = 32
-
-
-class _Rows(NamedTuple):
-    """Encoded photos: their features, their targets, and the digests of their pixels as int64."""
-
-    features: Tensor
-    target: Tensor
-    digests: Tensor
+_PHOTO_BATCH, _ROW_BATCH = 32, 1024
 
 
 class FrozenHeads(MDCModule):
-    """Kernel ridge heads on the cached features of a frozen encoder.
+    """A cross-validated blend of experts for each source of a row, and the fusion of those sources that a row has.
 
-    The heads are cross-validated, and then fitted on the training and validation rows together. The decision rule is
-    fitted on held-out predictions, and those are also what a validation row is scored by.
+    A column of photos goes through a frozen encoder, whose features are cached. The experts are finally fitted on the
+    training and validation rows together. Their weights and the decision rule are fitted on held-out predictions, and
+    those are also what a validation row is scored by.
 
     Args:
-        encoder: Any timm model with pretrained weights.
+        encoder: For photos: any timm model with pretrained weights.
         weights: A folder that holds its ``model.safetensors``. By default they come from the Hugging Face Hub.
-        members: The checkpoints of deep models that were trained on the same rows. Each becomes a part of this model
-            if the validation rows show that it helps.
+        members: The checkpoints of deep models that were trained on one entry of the same rows. Each becomes a part
+            of this model if the validation rows show that it helps.
         init_from: A parent model of this class. It gives its encoder and its members, and the rows that it remembers
             join the new ones.
         exact: Encode in float32 even where the device has bfloat16, which is over twice as fast.
@@ -62,8 +56,11 @@ class FrozenHeads(MDCModule):
 
     structure: ClassVar = ("encoder",)
     by_gradient: ClassVar = False
-    fine_tuning_recipe: ClassVar = "refit"
+    fine_tuning_recipe: ClassVar[str] = "refit"
     network: FrozenClassifier
+    memory: Memory
+    _validation: ValidationRecord
+    _guide: tuple[Evidence, Tensor]
 
     def __init__(
         self,
@@ -76,10 +73,6 @@ class FrozenHeads(MDCModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
-        check(list(self.schema.shapes) == [photo.NAME], "FrozenHeads takes photos alone. Use --recipe scratch.")
-        # What the checkpoint keeps beside the weights: the anchors' labels, and the validation rows' held-out logits.
-        self._kept: dict[str, Any] = {}
-        self._guide: tuple[list[Tensor], Tensor] | None = None
 
     @classmethod
     def fetch_weights(cls, settings: dict[str, Any]) -> None:
@@ -88,59 +81,70 @@ class FrozenHeads(MDCModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        check(
-            stage != "fit" or self.trainer.world_size == 1, "FrozenHeads fits in one process. Set --trainer.devices 1."
-        )
+        alone = stage != "fit" or self.trainer.world_size == 1
+        check(alone, f"{type(self).__name__} fits in one process. Set --trainer.devices 1.")
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
-        return self.network(inputs).logits
+        return self.network(inputs)
+
+    def answer(self, evidence: Evidence) -> Predictions:
+        """From what every source says of some rows."""
+        return self.rule(self.network.fusion(evidence))
 
     # Fitting.
 
     @torch.no_grad()
     def initialise(self) -> None:
         table, parent = self.prepared, self._load_parent()
-        encoder = parent.network.encoder if parent else self._load_encoder()
-        rows = np.union1d(table.labelled_rows("train"), table.labelled_rows("val"))
-        features, digests = self._encode(encoder.to(self.device), table.inputs[photo.NAME], rows)
-        target = table.learnable_target[rows]
-        fitted = _Rows(features, target, digests)
+        encoder = parent.network.encoder if parent else self._create_encoder(pretrained=True)
+        self._build(encoder, list(self.schema.shapes))
+        examples = self._examples(rows_to_learn(table, self.seed))
         if parent:
-            fitted = _Rows(*map(torch.cat, zip(fitted, self._remembered(parent), strict=True)))
+            remembered = parent.memory.beside(examples, table, parent.network.sources, parent.labels)
+            examples = examples.shuffled_with(remembered, self.seed)
+        entries = [entry for entry, present in examples.present.items() if present.any()]
+        check(entries, f"{table.source} has no labelled training row with any input.")
+        self._build(encoder, entries)
 
-        members, unseen = self._load_members(parent, rows)
-        anchors = torch.randperm(len(fitted.target), generator=torch.Generator().manual_seed(self.seed))
-        anchors = anchors[: anchor_count(len(anchors))]
-        self.network = self._build(encoder, len(anchors), [])
-        self.network.kernel.fit(fitted.features[anchors], encoder.widths)
-        folds = torch.full((len(fitted.target),), -1)
-        folds[: len(rows)], like_fresh = map(torch.from_numpy, self._folds(rows, features))
-        scores = fit_heads(self.network.kernel, fitted.features, fitted.target, folds, list(self.network.heads))
+        members, unseen = self._load_members(parent)
+        held = self._hold_out(examples, unseen)
+        rows, sources, values = examples.position[held.mask].numpy(), self.network.sources, []
+        for source in sources:
+            candidates = [Candidate(own, self._ask(own, rows)) for own in members if own.main == source.entry]
+            values.append(fit_source(source, examples, held, candidates, self._log_priors, self.seed))
+            source.remember(examples.features[source.entry], self._gaps(examples))
+        present = [examples.present[source.entry][held.mask] for source in sources]
+        evidence = Evidence(torch.stack(values, dim=1), torch.stack(present, dim=1))
+        guide = held.like_fresh & held.unseen if any(own.members for own in sources) else held.like_fresh
+        self.network.fusion.fit(evidence.rows(guide), examples.target[held.mask][guide])
+        self.network.requires_grad_(False).eval()
 
-        held = (folds[: len(rows)] >= 0).numpy()
-        logits = [_SCORE_TO_LOGIT * own[: len(rows)][held] for own in scores]
-        logits = self._blend(logits, members, rows[held], target[held], torch.from_numpy(unseen[held]))
-        guide = like_fresh.numpy()[held] & (unseen[held] if self.network.members else True)
-        self._guide = [own[guide] for own in logits], table.target[rows[held]][guide]
-        is_val = table.split[rows[held]] == VAL
-        self._kept = {
-            "anchor_target": fitted.target[anchors].short(),
-            "anchor_digests": fitted.digests[anchors],
-            "all_remembered": len(anchors) == len(folds) and (parent is None or parent._kept["all_remembered"]),
-            "val_digests": digests[held][is_val],
-            "val_logits": torch.cat(logits, dim=1)[is_val],
-        }
+        self._guide = evidence.rows(guide), table.target[rows][guide]
+        self._validation = ValidationRecord.of(table, rows, evidence)
+        self.memory = Memory.of(examples, sources, table, parent.memory if parent else None)
         own, *ancestors = self.provenance.generations
         self.provenance = Provenance((replace(own, learned_val=True), *ancestors))
 
     def fit_decisions(self) -> None:
-        assert self._guide is not None
-        if len(self._guide[1]):
-            self.rule.fit(*self._guide, self.favour)
+        evidence, target = self._guide
+        if len(target):
+            self.rule.fit(self.answer(evidence.to(self.device)).cpu().logits, target, self.favour)
 
-    def _load_encoder(self) -> Encoder:
+    @property
+    def _log_priors(self) -> list[Tensor]:
+        return list(self.rule.log_prior.float().cpu().split(self.labels.num_classes))
+
+    def _create_encoder(self, pretrained: bool) -> Encoder | None:
+        if not self.schema.photos:
+            return None
         name = self.hparams["encoder"]
-        return Encoder(name, self.schema.main.shape[0], find_weights(name, self.hparams["weights"]))
+        return Encoder(
+            name, self.schema.photo_size, find_weights(name, self.hparams["weights"]) if pretrained else None
+        )
+
+    def _build(self, encoder: Encoder | None, entries: list[str]) -> None:
+        sources = [create_source(self.schema.input_of(entry), self.labels.num_classes, encoder) for entry in entries]
+        self.network = FrozenClassifier(encoder, sources, self._log_priors, self.hparams["exact"]).to(self.device)
 
     def _load_parent(self) -> "FrozenHeads | None":
         if not (source := self.hparams["init_from"]):
@@ -148,119 +152,106 @@ class FrozenHeads(MDCModule):
         parent = FrozenHeads.load_from_checkpoint(source)
         check(
             (parent.hparams["encoder"], parent.schema.shapes) == (self.hparams["encoder"], self.schema.shapes),
-            f"init_from {source} has the encoder {parent.hparams['encoder']!r}, at {parent.schema.main.shape[0]} "
-            "pixels. Leave out model.encoder and data.image_size.",
+            f"init_from {source} has the encoder {parent.hparams['encoder']!r}, and inputs of the shapes "
+            f"{parent.schema.shapes}. Leave out model.encoder and data.image_size.",
         )
         self.learn_from(parent, f"init_from {source}")
         return parent
 
-    def _remembered(self, parent: "FrozenHeads") -> _Rows:
-        """The parent's anchors, in our classes. Where our table has the same photo, its row counts instead."""
-        old_target = parent._kept["anchor_target"].long()
-        target = torch.full((len(old_target), len(self.labels.names)), -1)
-        for j, (name, classes) in enumerate(zip(self.labels.names, self.labels.classes, strict=True)):
-            if name in parent.labels.names:
-                i = parent.labels.position(name)
-                renumbered = [classes.index(own) if own in classes else -1 for own in parent.labels.classes[i]]
-                target[:, j] = torch.tensor([*renumbered, -1])[old_target[:, i]]
-        # A copy of a row that the parent validated on may be among our validation rows, so those do not come along.
-        digests = parent._kept["anchor_digests"]
-        ours = torch.from_numpy(self.prepared.digests.astype(np.int64))
-        absent = ~torch.isin(digests, ours) & ~torch.isin(digests, parent._kept["val_digests"])
-        if absent.any() and not parent._kept["all_remembered"]:
-            note(f"The parent model remembers only {len(digests):,} of its rows. To lose none, add them to the table.")
-        return _Rows(parent.network.kernel.anchors[absent], target[absent], digests[absent])
+    def _examples(self, rows: np.ndarray) -> Examples:
+        table, features, present = self.prepared, self._encoded(self.prepared.inputs, rows), {}
+        plain = {name: torch.from_numpy(own[rows]) for name, own in table.inputs.items() if name not in features}
+        for source in self.network.sources:
+            if source.entry in features:
+                present[source.entry] = features[source.entry].any(1)
+            else:
+                features[source.entry], present[source.entry] = plain[source.entry], source.is_present(plain)
+        digests = torch.from_numpy(table.digests[rows].astype(np.int64))
+        return Examples(features, present, table.learnable_target[rows], digests, torch.from_numpy(rows))
 
-    def _load_members(self, parent: "FrozenHeads | None", rows: np.ndarray) -> tuple[list[Member], np.ndarray]:
-        """The trained networks that may join the heads, and which of some rows they have not trained on."""
+    def _gaps(self, examples: Examples) -> np.ndarray | None:
+        gaps = self.prepared.inputs.get(GAPS)
+        return None if gaps is None else gaps[examples.position[examples.position != REMEMBERED].numpy()]
+
+    def _hold_out(self, examples: Examples, unseen: np.ndarray) -> HeldOut:
+        is_own = examples.position != REMEMBERED
+        rows = examples.position[is_own].numpy()
+        relatives = partial(examples.relatives, self.network.sources, device=self.device)
+        numbers, like_fresh = choose_folds(self.prepared, rows, relatives, self.seed)
+        folds = torch.full_like(examples.position, -1).index_put((is_own,), torch.from_numpy(numbers))
+        return HeldOut(folds, torch.from_numpy(like_fresh[numbers >= 0]), torch.from_numpy(unseen[rows[numbers >= 0]]))
+
+    def _load_members(self, parent: "FrozenHeads | None") -> tuple[list[Member], np.ndarray]:
+        """The trained networks that may join the heads, and which of the table's rows they have not trained on."""
         trained = [self.load_peer(MultiHead, source, "The member") for source in self.hparams["members"] or []]
         members = [self._adapted(member.network, member, member.augment) for member in trained]
         if members or parent is None:
-            return members, self.prepared.split[rows] == VAL
-        inherited: Any = parent.network.members
+            return members, self.prepared.split == VAL
+        inherited = [member for source in parent.network.sources for member in source.members]
         known = self.provenance.ancestors.recall(self.provenance.own.rows, lambda: self.prepared.split)
-        return [self._adapted(own, parent, own.symmetries) for own in inherited], known.side[rows] != TRAIN
+        return [self._adapted(own, parent, own.symmetries) for own in inherited], known.side != TRAIN
 
     def _adapted(self, network: Any, owner: MDCModule, augment: list[str]) -> Member:
         """A copy of a network with our classes. It says nothing for or against one that it does not know."""
-        adapted = Member(network.name, self.schema.shapes, self.labels.num_classes, augment)
+        check(len(network.shapes) == 1, f"A member takes {listed(network.shapes)}. Give it one, in model.entries.")
+        adapted = Member(network.name, network.shapes, self.labels.num_classes, augment)
         for weight in adapted.heads.parameters():
             weight.zero_()
         transfer(network, owner.labels, adapted, self.labels)
         return adapted.eval().to(self.device)
 
-    def _folds(self, rows: np.ndarray, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The fold in which each of some rows is held out, or -1; and whether it is then as hard as a fresh row."""
-        table, positions = self.prepared, np.arange(len(rows))
-        is_val, everywhere = table.split[rows] == VAL, np.ones(len(rows), dtype=bool)
-        if VAL in table.given and is_val.sum() >= _ENOUGH_GIVEN:
-            return np.where(is_val, 0, -1), everywhere
-        if is_val.sum() >= _ENOUGH_DRAWN:
-            first, second = second_shots(self.network.kernel, features, positions[is_val])
-            like_fresh = ~np.isin(positions, first[~is_val[second]])
-            if (is_val & like_fresh).sum() >= _ENOUGH_GIVEN:
-                return np.where(is_val, 0, -1), like_fresh
-        target = table.target[rows].numpy()
-        groups = with_series(table.groups[rows], second_shots(self.network.kernel, features, positions), target)
-        return Splitter(target, groups, self.seed).deal(_FOLDS), everywhere
-
-    def _blend(
-        self, logits: list[Tensor], members: list[Member], rows: np.ndarray, target: Tensor, unseen: Tensor
-    ) -> list[Tensor]:
-        """Scale the heads, and take on the members that help. Returns the rows' held-out logits under that blend."""
-        priors, models = self.rule.log_prior.cpu().split(self.labels.num_classes), [logits]
-        for member in members if unseen.any() else []:
-            batches = self.prepared.batches(rows, _BATCH)
-            parts = [self.network.ask(member, batch.inputs[photo.NAME].to(self.device)) for batch in batches]
-            models.append([torch.cat(own).cpu() for own in zip(*parts, strict=True)])
-        kept, weights = blend_models([[own[unseen] for own in model] for model in models], target[unseen], priors)
-        if len(kept) == 1:  # Without members, every held-out row can guide.
-            kept, weights = blend_models([logits], target, priors)
-        self.network.members.extend(members[position - 1] for position in kept[1:])
-        for j, (own_weight, *members_weights) in enumerate(weights):
-            _scale(self.network.heads[j], _SCORE_TO_LOGIT * own_weight)
-            for position, weight in zip(kept[1:], members_weights, strict=True):
-                _scale(members[position - 1].heads[j], weight)
-        return [torch.stack([models[m][j] for m in kept], dim=2) @ torch.tensor(w) for j, w in enumerate(weights)]
-
-    def _build(self, encoder: Encoder, anchors: int, members: list[Member]) -> FrozenClassifier:
-        network = FrozenClassifier(encoder, self.schema.shapes, self.labels.num_classes, anchors, members)
-        network.exact = self.hparams["exact"]
-        return network.requires_grad_(False).eval().to(self.device)
-
-    def _encode(self, encoder: Encoder, photos: Any, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return encode_photos(encoder, photos, rows, self.hparams["exact"])
+    def _ask(self, member: Member, rows: np.ndarray) -> Tensor:
+        batches = self.prepared.batches(rows, self.batch_size)
+        return torch.cat([self.network.ask(member, own.inputs[member.main].to(self.device)).cpu() for own in batches])
 
     # Scoring the table.
 
+    @property
+    def batch_size(self) -> int:
+        return _PHOTO_BATCH if self.schema.photos else _ROW_BATCH
+
+    def _encoded(self, inputs: Any, rows: np.ndarray) -> dict[str, Tensor]:
+        """By entry, the features of some rows' photos, through the cache."""
+        if (encoder := self.network.encoder) is None:
+            return {}
+        exact = self.hparams["exact"]
+        return {own.entry: encode_photos(encoder, inputs[own.entry], rows, exact) for own in self.schema.photos}
+
+    def _described(self, batches: Batches) -> Iterator[tuple[Inputs, list[Tensor]]]:
+        encoded, size = self._encoded(batches.inputs, batches.rows), self.batch_size
+        for number, batch in enumerate(replace(batches, size=size)):
+            known = {entry: own[number * size : (number + 1) * size] for entry, own in encoded.items()}
+            inputs = on_device(batch.inputs, self.device)
+            yield inputs, self.network.describe(inputs, on_device(known, self.device))
+
     @torch.no_grad()
+    def held_out_evidence(self, batches: Batches) -> Evidence:
+        """Of some of a table's rows, from heads that have not learned the validation rows among them."""
+        recorded = self._validation.find(batches.val_keys[batches.rows])
+        is_recorded, count = recorded >= 0, len(self.network.sources)
+        values = torch.zeros(len(recorded), count, sum(self.labels.num_classes))
+        evidence = Evidence(values, torch.zeros(len(recorded), count, dtype=torch.bool))
+        evidence.values[is_recorded] = self._validation.values[recorded[is_recorded]]
+        evidence.present[is_recorded] = self._validation.present[recorded[is_recorded]]
+        if len(others := batches.rows[~is_recorded.numpy()]):
+            parts = [self.network.evidence(*own).to("cpu") for own in self._described(replace(batches, rows=others))]
+            evidence.values[~is_recorded], evidence.present[~is_recorded] = map(torch.cat, zip(*parts, strict=True))
+        return evidence.to(self.device)
+
     def predict_all(self, batches: Batches) -> Predictions:
-        features, _ = self._encode(self.network.encoder, batches.inputs[photo.NAME], batches.rows)
-        parts = []
-        for batch, own in zip(replace(batches, size=_BATCH), features.split(_BATCH), strict=True):
-            logits = self._held_out(batch.inputs[photo.NAME].to(self.device), own.to(self.device))
-            parts.append(self.rule(logits).cpu())
-        return Predictions.cat(parts)
+        return self.answer(self.held_out_evidence(batches)).cpu()
 
     def predict_held_out(self, batch: Batch) -> Predictions:
-        return self.rule(self._held_out(batch.inputs[photo.NAME]))
+        return self.answer(self.held_out_evidence(self.prepared.batches(batch.row.clamp(min=0).cpu().numpy())))
 
-    def _held_out(self, photos: Tensor, features: Tensor | None = None) -> list[Tensor]:
-        """The final heads know the validation rows, so those get the logits of the heads that did not."""
-        digests = torch.from_numpy(digests_of(photos.cpu().contiguous().numpy()).astype(np.int64))
-        is_same = digests[:, None] == self._kept["val_digests"]
-        logits = torch.empty(len(photos), sum(self.labels.num_classes), device=self.device)
-        rows, kept = is_same.nonzero().T
-        logits[rows] = self._kept["val_logits"][kept].to(logits)
-        if (others := ~is_same.any(1)).any():
-            outputs = self.network(photos[others], None if features is None else features[others])
-            logits[others] = torch.cat(outputs.logits, dim=1).float()
-        return list(logits.split(self.labels.num_classes, dim=1))
+    @torch.no_grad()
+    def embed(self, batches: Batches) -> list[Tensor]:
+        return [torch.cat([self.network.embed(*own).cpu() for own in self._described(batches)])] * len(self.columns)
 
     # The trained model.
 
-    def predictor(self) -> DeepPredictor:
-        return DeepPredictor(self, self.network)
+    def predictor(self) -> Predictor:
+        return _HeadsPredictor(self)
 
     def deployed(self) -> Deployed:
         network = deepcopy(self.network)
@@ -270,26 +261,41 @@ class FrozenHeads(MDCModule):
     def child_settings(self) -> dict[str, Any]:
         return {"encoder": self.hparams["encoder"]}
 
-    @torch.no_grad()
-    def embed(self, batches: Batches) -> list[Tensor]:
-        features, _ = self._encode(self.network.encoder, batches.inputs[photo.NAME], batches.rows)
-        return [self.network.kernel.standardise(features.to(self.device)).cpu()] * len(self.labels.names)
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        members = [{"backbone": member.name, "symmetries": member.symmetries} for member in self.network.members]
-        checkpoint["frozen"] = self._kept | {"members": members}
+        layout = {source.entry: _layout(source) for source in self.network.sources}
+        checkpoint["frozen"] = {"sources": layout, "memory": vars(self.memory), "validation": vars(self._validation)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._kept = dict(checkpoint["frozen"])
-        described, shapes, sizes = self._kept.pop("members"), self.schema.shapes, self.labels.num_classes
+        stored, sizes = checkpoint["frozen"], self.labels.num_classes
+        self.memory, self._validation = Memory(**stored["memory"]), ValidationRecord(**stored["validation"])
         with torch.random.fork_rng(devices=[]):
-            members = [Member(own["backbone"], shapes, sizes, own["symmetries"]) for own in described]
-            encoder = Encoder(self.hparams["encoder"], self.schema.main.shape[0])
-            self.network = self._build(encoder, len(self._kept["anchor_digests"]), members)
+            self._build(self._create_encoder(pretrained=False), list(stored["sources"]))
+            for source in self.network.sources:
+                layout, shapes = stored["sources"][source.entry], {source.entry: self.schema.shapes[source.entry]}
+                source.experts.extend(EXPERTS[name](sizes) for name in layout["experts"])
+                source.members.extend(Member(name, shapes, sizes, moves) for name, moves in layout["members"])
+        self.network.requires_grad_(False).eval().to(self.device)
 
 
-def _scale(head: torch.nn.Module, factor: float) -> None:
-    for weight in head.parameters():
-        weight.mul_(factor)
+def _layout(source: Source) -> dict[str, list[Any]]:
+    return {
+        "experts": [type(own).__name__ for own in source.experts],
+        "members": [[own.name, own.symmetries] for own in source.members],
+    }
+
+
+class _HeadsPredictor(Predictor):
+    module: FrozenHeads
+    embeds = True
+
+    def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
+        network = self.module.network
+        described = network.describe(inputs)
+        scores = as_scores(self.module.answer(network.evidence(inputs, described)))
+        if request.embeddings:
+            embedding = normalize(network.embed(inputs, described)).cpu().numpy()
+            scores = replace(scores, embeddings=[embedding] * len(self.labels.names))
+        lacking = torch.stack([own.is_lacking(inputs) for own in network.sources]).any(0)
+        return replace(scores, lacking=lacking.cpu().numpy())

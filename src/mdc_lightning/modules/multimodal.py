@@ -1,11 +1,9 @@
 """MCC: classification that extracts only the modalities a row needs."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -13,21 +11,21 @@ from torch import Tensor
 from mdc_lightning.data import Batch
 from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.errors import check
-from mdc_lightning.inference.backend import Request, Scores
+from mdc_lightning.inference.backend import Extract, Request, Scores
 from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.base import MDCModule
+from mdc_lightning.modules.frugal import CURVE_THRESHOLDS, Spending, refuse_cost_columns, with_costs
 from mdc_lightning.modules.modalities import Modalities
 from mdc_lightning.modules.optimizers import one_cycle
-from mdc_lightning.modules.predictor import Predictor, as_scores
-from mdc_lightning.networks.acquisition import Extract, Purchases
+from mdc_lightning.modules.predictor import Predictor
+from mdc_lightning.networks.acquisition import Obtain, Purchases
 from mdc_lightning.networks.chain import PeepholeChain, References
 from mdc_lightning.networks.pay_once import PayOnce
 from mdc_lightning.schema import Spec
 
 _REFERENCES = 128
 _THRESHOLD_ROWS = 4096
-_CURVE_THRESHOLDS = (0.0, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 
 
 class MultimodalChain(MDCModule):
@@ -39,8 +37,9 @@ class MultimodalChain(MDCModule):
         mode: ``per_label`` is the paper's chain, in which each label reads for itself. ``pay_once`` reads for
             all labels together, and so minimises what a user pays.
         budget: The most that one label (``per_label``) or one row (``pay_once``) may cost.
-        confidence: Stop above this probability. By default it is chosen after training, by ``spend``.
-        spend: The share of the total cost to spend on average, measured on validation rows.
+        confidence: Stop above this probability. By default it is the least that keeps the validation rows' H-Acc within
+            half a point of reading everything.
+        spend: Choose the confidence so as to spend this share of the total cost instead.
         hidden: The network's width; by default 64 for the chain and 256 for ``pay_once``.
         penalty: The paper's λ, on the heads' weights and the expected cost.
         noise: The spread of the noise that is added to the standardised features in training.
@@ -57,17 +56,17 @@ class MultimodalChain(MDCModule):
         mode: Literal["per_label", "pay_once"] = "per_label",
         budget: float | None = None,
         confidence: float | None = None,
-        spend: float = 0.5,
+        spend: float | None = None,
         hidden: int | None = None,
         penalty: float = 0.01,
         noise: float = 0.5,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
-        check(list(self.schema.shapes) == [FEATURES], "MCC needs a feature table, not photos.")
-        check(0 < spend <= 1, f"spend is {spend}; it must be over 0 and at most 1.")
-        for name in {"cost", "modalities"} & set(self.labels.names):
-            check(False, f"MCC's answers have their own column {name!r}. Rename the label column.")
+        check(
+            list(self.schema.shapes) == [FEATURES], "MultimodalChain takes a feature table. For photos, use LazyHeads."
+        )
+        refuse_cost_columns(self.labels)
         self.modalities = Modalities.of(self.schema.features, modalities, costs)
         members, prices = self.modalities.members, torch.tensor(self.modalities.costs, dtype=torch.float32)
         self.network = (
@@ -76,29 +75,17 @@ class MultimodalChain(MDCModule):
             else PayOnce(members, prices, self.labels.num_classes, hidden or 256)
         )
         self.register_buffer("threshold", torch.tensor(0.9))
-        self.limits(budget, confidence)
-
-    def limits(self, budget: float | None, confidence: float | None) -> tuple[float, float]:
-        """Check a budget and a confidence threshold; None takes the model's own."""
-        budget = next(x for x in (budget, self.hparams["budget"], np.inf) if x is not None)
-        confidence = next(x for x in (confidence, self.hparams["confidence"], float(self.threshold)) if x is not None)
-        cheapest = min(self.modalities.costs)
-        check(
-            budget >= cheapest,
-            f"budget is {budget}; it must be at least the cheapest modality's cost, {cheapest}.",
-        )
-        check(0 <= confidence <= 1, f"confidence is {confidence}; it must be from 0 to 1.")
-        return budget, confidence
+        self.spending = Spending(self.modalities.costs, budget, confidence, spend)
 
     def acquire(
-        self, rows: int, extract: Extract, budget: float | None = None, confidence: float | None = None
+        self, rows: int, extract: Obtain, budget: float | None = None, confidence: float | None = None
     ) -> Predictions:
         """Predict for some rows, calling ``extract`` only for the modalities that each needs.
 
         The extras are ``read``, ``(rows, modalities)``; ``paid_cost``, their sum; and ``mean_cost`` per label.
         """
         purchases = Purchases(rows, self.modalities.members.to(self.device), extract)
-        logits, mean_cost = self.network(purchases, *self.limits(budget, confidence))
+        logits, mean_cost = self.network(purchases, *self.spending.limits(budget, confidence, float(self.threshold)))
         predictions = self.rule(logits)
         paid = (purchases.bought * mean_cost.new_tensor(self.modalities.costs)).sum(1)
         predictions.extras = {"read": purchases.bought, "mean_cost": mean_cost, "paid_cost": paid}
@@ -132,17 +119,12 @@ class MultimodalChain(MDCModule):
 
     @torch.no_grad()
     def fit_decisions(self) -> None:
-        """Find the highest threshold that keeps to ``spend``, then calibrate at it."""
         self.eval()
         rows = self.prepared.rows("val" if len(self.prepared.rows("val")) else "train")
-        features = torch.from_numpy(self.prepared.inputs[FEATURES][rows[:: math.ceil(len(rows) / _THRESHOLD_ROWS)]])
-        inputs = {FEATURES: features.to(self.device)}
-        allowance, low, high = self.hparams["spend"] * sum(self.modalities.costs), 0.0, 1.0
-        for _ in range(14):
-            middle = (low + high) / 2
-            within = self.predict(inputs, confidence=middle).extras["mean_cost"].mean() <= allowance
-            low, high = (middle, high) if within else (low, middle)
-        self.threshold.fill_(1.0 if self.hparams["spend"] == 1 else low)
+        rows = rows[:: math.ceil(len(rows) / _THRESHOLD_ROWS)]
+        inputs = {FEATURES: torch.from_numpy(self.prepared.inputs[FEATURES][rows]).to(self.device)}
+        predict_at = partial(self.predict, inputs, None)
+        self.threshold.fill_(self.spending.choose_threshold(predict_at, self.prepared.target[rows]))
         super().fit_decisions()
 
     def optimisation(self) -> OptimizerLRScheduler:
@@ -159,7 +141,7 @@ class MultimodalChain(MDCModule):
         inputs = [on_device(batch.inputs, self.device) for batch in batches]
         return [
             Predictions.cat([self.predict(own, confidence=threshold).cpu() for own in inputs])
-            for threshold in _CURVE_THRESHOLDS
+            for threshold in CURVE_THRESHOLDS
         ]
 
     @property
@@ -174,20 +156,17 @@ class _ChainPredictor(Predictor):
     takes_limits = True
 
     def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
-        return self._with_costs(self.module.predict(inputs, request.budget, request.confidence))
+        return with_costs(self.module.predict(inputs, request.budget, request.confidence), self.module.modalities.names)
 
     def modalities(self) -> dict[str, list[str]]:
         return dict(zip(self.module.modalities.names, self.module.modalities.columns, strict=True))
 
     @torch.no_grad()
-    def score_lazily(self, rows: int, extract: Callable[[str, np.ndarray], np.ndarray], request: Request) -> Scores:
+    def score_lazily(self, rows: int, extract: Extract, request: Request) -> Scores:
+        names = self.module.modalities.names
+
         def buy(modality: int, positions: Tensor) -> Tensor:
-            return torch.from_numpy(extract(self.module.modalities.names[modality], positions.cpu().numpy().copy()))
+            encoded = extract(names[modality], positions.cpu().numpy().copy())
+            return torch.from_numpy(encoded[FEATURES]) if encoded else torch.empty(len(positions), 0)
 
-        return self._with_costs(self.module.acquire(rows, buy, request.budget, request.confidence))
-
-    def _with_costs(self, predictions: Predictions) -> Scores:
-        names, extras = np.array(self.module.modalities.names), predictions.cpu().extras
-        read = np.array(["+".join(names[own]) for own in extras["read"].numpy()])
-        cost = extras["paid_cost"].double().numpy().round(6)
-        return replace(as_scores(predictions), columns={"modalities": read, "cost": cost})
+        return with_costs(self.module.acquire(rows, buy, request.budget, request.confidence), names)

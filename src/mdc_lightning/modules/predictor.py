@@ -1,6 +1,6 @@
 """A trained module as the backend of :class:`~mdc_lightning.inference.model.Model`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,10 +10,9 @@ from torch.nn.functional import normalize
 
 from mdc_lightning.data.batches import Inputs
 from mdc_lightning.errors import InputError, check
-from mdc_lightning.inference.backend import Request, Scores
+from mdc_lightning.inference.backend import Extract, Request, Scores
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.networks.classifier import Classifier
-from mdc_lightning.networks.frozen import FrozenClassifier
 
 if TYPE_CHECKING:
     from mdc_lightning.modules.base import MDCModule
@@ -29,6 +28,7 @@ class Predictor:
 
     embeds = False
     takes_limits = False
+    reads_lazily = False
 
     def __init__(self, module: "MDCModule") -> None:
         self.module, self.schema, self.labels = module, module.schema, module.labels
@@ -54,7 +54,7 @@ class Predictor:
     def modalities(self) -> dict[str, list[str]]:
         raise InputError(f"Only an MCC model reads modalities lazily; this is a {type(self.module).__name__}.")
 
-    def score_lazily(self, rows: int, extract: Callable[[str, np.ndarray], np.ndarray], request: Request) -> Scores:
+    def score_lazily(self, rows: int, extract: Extract, request: Request) -> Scores:
         raise NotImplementedError
 
 
@@ -63,7 +63,7 @@ class DeepPredictor(Predictor):
 
     embeds = True
 
-    def __init__(self, module: "MDCModule", network: Classifier | FrozenClassifier) -> None:
+    def __init__(self, module: "MDCModule", network: Classifier) -> None:
         super().__init__(module)
         self.network = network.to(module.device)
 

@@ -1,7 +1,7 @@
 # `fast`, joined by the same encoder after fine-tuning. Each network stays only if the validation rows show that it helps.
 images:
-  data: {image_size: null, min_image_size: 112, max_image_size: 224, max_megapixels: 400, batch_size: 32, shift: 4}
-  model: {favour: balanced, imbalance: logit_adjustment, strength: auto}
+  data: {image_size: null, min_image_size: 112, max_image_size: 224, max_megapixels: 400, batch_size: 32, shift: 4, text: terms}
+  model: {favour: balanced, imbalance: logit_adjustment, strength: auto, entries: [image]}
   stages:
     frozen:
       model: {class_path: FrozenHeads}

@@ -1,4 +1,17 @@
-# Extract only the modalities that a row needs, beside BR and ECC on all of them.
+# Extract only the modalities that a row needs.
+
+# The default's heads on each input. A photo is opened only if the row's cheaper inputs leave doubt.
+images:
+  data: {image_size: null, max_image_size: 224, max_megapixels: 400, text: terms}
+  model: {favour: balanced}
+  stages:
+    mcc:
+      model: {class_path: LazyHeads}
+
+gpu:
+  data: {max_megapixels: null}
+
+# One network for all the groups of columns, beside BR and ECC on all of them.
 features:
   data: {batch_size: 64}
   stages:

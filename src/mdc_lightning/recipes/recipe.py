@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.base import sources
 from mdc_lightning.recipes.schedule import Schedule
@@ -51,7 +52,8 @@ class Stage:
         trainer: Lightning's Trainer settings.
         search: By a setting of the model, the values that tuning tries.
         max_rows: With more training rows than this, the stage is no candidate under ``choose``.
-        min_val_rows: With fewer labelled validation rows than this, the stage is left out of the lists that name it.
+        min_val_rows: With fewer labelled validation rows than this, or without its model's ``entries``, the stage is
+            left out of the lists that name it.
         framed: Its network gets the crop, the shape and the augmentations that the validation rows show to be best.
     """
 
@@ -105,9 +107,13 @@ class Recipe:
         """The same recipe with a stage added or replaced."""
         return replace(self, stages=self.stages | {name: stage})
 
-    def for_val_rows(self, count: int) -> Self:
-        """The same recipe without the stages that need more validation rows than there are."""
-        dropped = [REFERENCE + name for name, stage in self.stages.items() if count < (stage.min_val_rows or 0)]
+    def for_table(self, table: PreparedTable) -> Self:
+        """The same recipe without the optional stages that need more validation rows, or other inputs, than it has."""
+        count, dropped = len(table.labelled_rows("val")), []
+        for name, stage in self.stages.items():
+            has_inputs = set(stage.model.get("entries") or ()) <= set(table.schema.shapes)
+            if stage.min_val_rows and (count < stage.min_val_rows or not has_inputs):
+                dropped.append(REFERENCE + name)
         stages = {}
         for name, stage in self.stages.items():
             lists = {key: value for key, value in stage.model.items() if isinstance(value, list)}

@@ -74,11 +74,10 @@ def resolve(
         check(key in _SECTIONS, f"There is no setting --{key}. {choices(key, _SECTIONS)}")
     own_data = data_settings(source, overrides.get("data", {}))
     if fallback := template.get("fallback"):
-        if not _has_photos(own_data):
-            template = read_recipe(fallback)
-        elif fell_back := fell_back or _obstacle(_variant_for(template, own_data, overrides), own_data, overrides):
-            note(f"Using the recipe {fallback!r}, with no pretrained encoder. {fell_back}")
-            template = read_recipe(fallback) | {"fell_back": fell_back}
+        fell_back = fell_back or _obstacle(_variant_for(template, own_data, overrides), own_data, overrides)
+    if fallback and fell_back:
+        note(f"Using the recipe {fallback!r}. {fell_back}")
+        template = read_recipe(fallback) | {"fell_back": fell_back}
     template = _variant_for(template, own_data, overrides)
     data = complete_data(merged(_applicable(template.get("data", {}), own_data), own_data))
     stages = _stage_settings(template, overrides)
@@ -86,7 +85,7 @@ def resolve(
     tune = Tuning(**checked(Tuning, general.get("tune", {}), "tune"))
     wandb = Tracking(**checked(Tracking, general.get("wandb", {}), "wandb"))
 
-    if not data.get("init_from"):  # A parent brings its weights.
+    if _has_photos(data) and not data.get("init_from"):  # A parent brings its weights.
         _fetch_weights(stages)
     module = create_data(data)
     note(module.roles.describe())
@@ -124,13 +123,15 @@ def _has_photos(data: Settings) -> bool:
 
 
 def _obstacle(template: Settings, data: Settings, overrides: Settings) -> str | None:
-    """What keeps a recipe from standing on its encoder, if anything does."""
+    """What keeps a recipe from being used as it is, if anything does."""
     model = overrides.get("model", {})
     names_encoder = bool(model.get("encoder") or model.get("weights"))
     if {"backbone", "pretrained"} & set(model) and not names_encoder:
         return "It trains the network that your settings name."
-    if {name.casefold() for name in data.get("features") or []} - {"image", str(data.get("image_column")).casefold()}:
-        return "The encoder takes photos alone, and there are other inputs."
+    if not _has_photos(data):
+        takes = {key for name in template["stages"] for key in _layered_stage(name, template, {})["model"]}
+        others = set(model) - takes or set(overrides.get("stages", {})) - set(template["stages"])
+        return "It trains the models that your settings name." if others or overrides.get("choose") else None
     try:
         _fetch_weights(_stage_settings(template, overrides))
     except WeightsUnavailable as error:

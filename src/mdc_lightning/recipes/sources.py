@@ -55,7 +55,9 @@ def _photo_settings(path: Path, given: Settings) -> Settings | None:
     head = read_head(path, given.get("encoding"))
     if not given.get("features"):
         return {} if find_column(head.columns, photo.NAME) else None
-    for column in filter(None, (find_column(head.columns, name) for name in given["features"])):
+    named = filter(None, (find_column(head.columns, name) for name in given["features"]))
+    # A column called `image` is the main photo wherever it is named, and otherwise the first with photos.
+    for column in sorted(named, key=lambda name: name.casefold() != photo.NAME):
         if column.casefold() == photo.NAME or holds_images(head[column]):
             return {"image_column": column}
     return None

@@ -26,7 +26,7 @@ def frame(pipeline: Pipeline) -> Pipeline:
         return pipeline
     framing = on_rank_zero(partial(_recorded_framing, pipeline))
     for name, stage in stages.items():
-        bare, view = split_view(stage.model["backbone"], pipeline.data.schema.main.shape[0])
+        bare, view = split_view(stage.model["backbone"], pipeline.data.schema.photo_size)
         # What the user has spelt out holds.
         if view.is_whole_square:
             view = view.framed(framing.crop, framing.aspect)

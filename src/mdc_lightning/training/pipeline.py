@@ -133,4 +133,4 @@ def opened(recipe: Recipe, data: TableDataModule, folder: Path, growing: bool = 
         join(next(iter(recipe.stages.values())).trainer)
     with claim(folder, recipe.to_dict(), prepared, growing):
         wandb = replace(recipe.wandb, group=recipe.wandb.group or unique_name(folder))
-        yield Pipeline(replace(recipe.for_val_rows(len(prepared.labelled_rows("val"))), wandb=wandb), data, folder)
+        yield Pipeline(replace(recipe.for_table(prepared), wandb=wandb), data, folder)

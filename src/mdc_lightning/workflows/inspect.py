@@ -97,7 +97,7 @@ def _hierarchy(hierarchy: Hierarchy, target: np.ndarray, cells: pd.DataFrame) ->
 
 def _rows(rows: InputRows, cells: pd.DataFrame) -> list[str]:
     """The rows that cannot be read, and those that are copies of each other."""
-    keys = rows.keys()
+    keys = rows.names()
     names = keys if keys.name != "row" else "row " + pd.Series(cells.index).astype("str")
     unreadable = [f"row {cells.index[row]}: {keys[row]}: {why}" for row, why in rows.errors.items()]
     groups = rows.copies(class_codes(cells))
