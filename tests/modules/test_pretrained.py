@@ -154,7 +154,8 @@ def test_compact_learns_from_rows_with_no_label_and_is_one_small_network(compact
     )
     terms, seen = CompactStudent.terms, set()
     monkeypatch.setattr(CompactStudent, "terms", lambda *own: seen.update(own[2].row.tolist()) or terms(*own))
-    run("few.csv", "run", "compact", settings=compact)
+    # A teacher with random first weights knows too little of distorted photos to label most of a batch.
+    run("few.csv", "run", "compact", settings=compact | {"model.mixed_share": 0.5})
     data = ImageTableDataModule("few.csv", val_fraction=0.3)
     assert seen == set(data.rows("train")) and max(seen) >= 150
     steps = pd.read_csv("run/teacher/logs/version_0/metrics.csv")["step"].max() + 1

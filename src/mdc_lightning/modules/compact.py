@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mdc_lightning.data import Batch
+from mdc_lightning.data.augment import random_crop, random_lighting, with_photos_changed
 from mdc_lightning.errors import check, listed
 from mdc_lightning.inputs import photo
 from mdc_lightning.labels import MISSING
@@ -30,7 +31,8 @@ class CompactStudent(FineTuned):
         embedding_weight: λ1, for each dimension.
         classifier_weight: λ2.
         temperature: τ, which softens both sides' probabilities.
-        mixed_share: The share of each batch that is blended with other photos, and loses its labels.
+        mixed_share: The share of each batch that is cropped, lit differently and blended with other photos, and so
+            loses its labels.
     """
 
     learns_from_unlabelled: ClassVar = True
@@ -68,12 +70,13 @@ class CompactStudent(FineTuned):
 
     def augmented(self, batch: Batch) -> Batch:
         batch = super().augmented(batch)
-        photos, target = batch.inputs[photo.NAME].clone(), batch.target.clone()
-        count = int(self.hparams["mixed_share"] * len(photos))
-        shares = torch.rand(count, 1, 1, 1, device=photos.device)
-        photos[:count] = photos[:count].float().lerp(photos[len(photos) - count :].float(), shares).round().byte()
+        count, target = int(self.hparams["mixed_share"] * len(batch.target)), batch.target.clone()
+        if not count:
+            return batch
+        own = batch.inputs[photo.NAME]
+        part = with_photos_changed(batch._replace(inputs={photo.NAME: own[:count]}), _distorted).inputs[photo.NAME]
         target[:count] = MISSING
-        return batch._replace(inputs=batch.inputs | {photo.NAME: photos}, target=target)
+        return batch._replace(inputs=batch.inputs | {photo.NAME: torch.cat([part, own[count:]])}, target=target)
 
     def terms(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         taught_logits: list[list[Tensor]] = [[] for _ in self.columns]
@@ -103,6 +106,13 @@ class CompactStudent(FineTuned):
         super().on_load_checkpoint(checkpoint)
         if not self.adapters:
             checkpoint["state_dict"] = _without_adapters(checkpoint["state_dict"])
+
+
+def _distorted(photos: Tensor) -> Tensor:
+    """Changes that might well falsify a label, which is no matter where the teachers give it."""
+    photos = random_lighting(random_crop(photos))
+    shares = (torch.rand(len(photos), 1, 1, 1, device=photos.device) - 0.5).clamp(min=0)
+    return photos.float().lerp(photos.roll(1, 0).float(), shares).round().byte()
 
 
 def _without_adapters(state: dict[str, Tensor]) -> dict[str, Tensor]:

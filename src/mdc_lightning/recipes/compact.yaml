@@ -16,8 +16,9 @@ images:
         class_path: CompactStudent
         backbone: mobilenetv4_conv_small.e2400_r224_in1k@128
         teachers: [$teacher]
-        backbone_lr: 0.001
+        backbone_lr: 0.0004
         layer_decay: 1
+        mixed_share: 0.75
       schedule: {epochs: 12, adapt: true, min_steps: 600}
       framed: true
   methods:
