@@ -13,6 +13,7 @@ from mdc_lightning.decisions.blending import blend
 from mdc_lightning.decisions.fusion import Evidence, Fusion
 from mdc_lightning.experts import EXPERTS, Boosting, Forest, KernelRidge, Logistic, TermSVM, ridge
 from mdc_lightning.experts.kernels import BinnedKernel
+from mdc_lightning.experts.palette import palette
 
 
 @pytest.fixture
@@ -46,6 +47,12 @@ def test_the_ridge_is_scikit_learns_and_its_held_out_scores_its_cross_validation
 
         assert scores.numpy() == pytest.approx(reference(known), abs=2e-3)
         assert held_out[j][::2].numpy() == pytest.approx(reference(known & (folds == 1).numpy())[::2], abs=2e-3)
+
+
+def test_a_palette_is_numpys_histogram_of_the_middle():
+    photos = torch.randint(256, (2, 48, 48, 3), dtype=torch.uint8)
+    counts, _ = np.histogramdd(photos[1, 8:40, 8:40].reshape(-1, 3).numpy(), 8, [(0, 256)] * 3)
+    assert palette(photos)[1].numpy() ** 4 == pytest.approx(counts.ravel() / 32**2, abs=1e-6)
 
 
 def test_the_binned_kernel_is_close_to_the_laplacian():

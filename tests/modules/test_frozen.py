@@ -40,7 +40,7 @@ def test_an_encoder_starts_with_stock_timms_features(name, tmp_path):
     mean, std = (torch.tensor(stock.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = stock.forward_head(stock.forward_features((photos.permute(0, 3, 1, 2) / 255 - mean) / std), True)
     assert_close(encoder(photos)[:, : encoder.widths[0]], expected, atol=1e-4, rtol=1e-3)
-    assert len(encoder.widths) == 4
+    assert len(encoder.widths) == 5
 
 
 def test_each_photo_is_encoded_once_and_the_model_opens_alone(tiny, encoded, tmp_path, mdc):

@@ -141,7 +141,7 @@ def test_tuning_reuses_the_teachers_and_trains_the_chosen_values(folds, features
         (["--recipe=paper", "--stages.teacher.trainer.devices=2"], "same devices"),
         (["--data.missing=[red, green, NA]", "--labels=colour"], "no label in any training row"),
         (["--trainer.max_epochs=0"], "nothing would be learned"),
-        (["--recipe=mcc"], "no stages for photos"),
+        (["--recipe=mcc", "--modalities", "1"], "No stage has the setting model.modalities"),
     ],
 )
 def test_mistakes_are_named_and_leave_no_model(words, message, photos, mdc):

@@ -32,7 +32,7 @@ def encode_photos(encoder: Encoder, photos: Any, rows: np.ndarray, exact: bool =
     """
     bfloat16 = not exact and has_native_bfloat16(encoder.device)
     weights = [digest(own.cpu().contiguous().numpy().tobytes()) for own in encoder.state_dict().values()]
-    cache = FeatureCache((encoder.name, weights, str(encoder.view), bfloat16), sum(encoder.widths))
+    cache = FeatureCache((encoder.name, weights, str(encoder.view), encoder.widths, bfloat16), sum(encoder.widths))
 
     def encode(pixels: np.ndarray) -> np.ndarray:
         features = encoder(torch.from_numpy(pixels).to(encoder.device), bfloat16)
@@ -74,7 +74,7 @@ def _components(table: PreparedTable, photos: Any, encoder: Encoder) -> np.ndarr
 
 def _main_axes(rows: Tensor) -> Tensor:
     """``(width, count)`` axes that span the principal components of centred rows, and give a mean variance of 1."""
-    variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
+    variances, axes = (own.float() for own in torch.linalg.eigh((rows.T @ rows / len(rows)).double()))
     count = max(1, min(_COMPONENTS, len(variances), len(rows) - 1))
     variances, axes = variances[-count:], axes[:, -count:]
     # Rounding can flip or swap components, and a resumed comparison must get the features that it trained on. So turn

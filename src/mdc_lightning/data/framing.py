@@ -94,7 +94,7 @@ def choose_framing(table: PreparedTable, backbone: str, weights: Path, aspect: f
     name, square = split_view(backbone, size)
 
     def probe(crop: float, aspect: float) -> _Probe:
-        return _Probe(table, Encoder(name, size, weights, square.framed(crop, aspect)).to(device))
+        return _Probe(table, Encoder(name, size, weights, square.framed(crop, aspect), with_palette=False).to(device))
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

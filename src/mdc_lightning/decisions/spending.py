@@ -1,5 +1,6 @@
 """How sure a model must be before it stops reading a row."""
 
+import math
 from collections.abc import Callable
 
 from torch import Tensor
@@ -7,7 +8,8 @@ from torch import Tensor
 from mdc_lightning.metrics import Predictions
 
 _TOLERATED_LOSS = 0.005
-_THRESHOLDS = (0.999, 0.995, *(step / 100 for step in range(99, 29, -1)), 0.0)
+# From 0.999 down to 0.001, with even steps in the odds.
+_THRESHOLDS = (*(1 / (1 + math.exp(step / 8)) for step in range(-55, 56)), 0.0)
 _HALVINGS = 14
 
 PredictAt = Callable[[float], Predictions]
@@ -25,16 +27,23 @@ def threshold_for_cost(predict_at: PredictAt, allowance: float) -> float:
     return low
 
 
-def threshold_for_score(predict_at: PredictAt, target: Tensor) -> float:
-    """Lower the threshold for as long as some held-out rows' H-Acc stays within half a point of reading everything."""
-    labelled = target >= 0
+def threshold_for_score(predict_at: PredictAt, target: Tensor, standard_errors: float) -> float:
+    """Lower the threshold for as long as some held-out rows' H-Acc stays within half a point of reading everything.
 
-    def accuracy(threshold: float) -> float:
-        return float((predict_at(threshold).answers.cpu() == target)[labelled].float().mean())
+    Args:
+        predict_at: Gives those rows' predictions under a threshold.
+        target: ``(rows, dimensions)``.
+        standard_errors: The measured loss must stay this many of its own below the half point.
+    """
 
-    chosen, least = 1.0, accuracy(1.0) - _TOLERATED_LOSS
+    def right(threshold: float) -> Tensor:
+        return (predict_at(threshold).answers.cpu() == target)[target >= 0].float()
+
+    chosen, with_everything = 1.0, right(1.0)
     for threshold in _THRESHOLDS:
-        if not accuracy(threshold) >= least:
+        lost = with_everything - right(threshold)
+        margin = standard_errors * lost.square().sum().sqrt() / len(lost)
+        if not lost.mean() + margin <= _TOLERATED_LOSS:
             break
         chosen = threshold
     return chosen

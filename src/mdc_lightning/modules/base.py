@@ -136,16 +136,13 @@ class MDCModule(LightningModule):
 
     def deployed(self) -> Deployed:
         """The whole model as one graph, for export."""
-        raise InputError(
-            f"A {type(self).__name__} has no ONNX export; only deep models do. "
-            "On a feature table, train one with: mdc run --choose '[mlp]'."
-        )
+        raise InputError(f"A {type(self).__name__} has no ONNX export. The default recipe's models have one.")
 
     def child_settings(self) -> dict[str, Any]:
         """The settings that a model must have to be fine-tuned from this one."""
         raise InputError(
-            f"A {type(self).__name__} cannot be fine-tuned; only deep models can. Train afresh on the old and new "
-            "rows together; --choose '[mlp]' gives a model that can be fine-tuned later."
+            f"A {type(self).__name__} cannot be fine-tuned. Train afresh on the old and new "
+            "rows together; the default recipe gives a model that can be fine-tuned later."
         )
 
     def embed(self, batches: Batches) -> list[Tensor]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -33,13 +34,13 @@ _COLUMNS = "columns"
 
 
 class LazyHeads(FrozenHeads):
-    """Reads a row's sources from the cheapest up, until every dimension that the others could help is confident.
+    """Reads a row's sources from the cheapest up, until it is sure of the dimensions that the rest could help.
 
     Args:
         costs: By input. A column of photos costs 1 by default, a text 0.01, and all other columns together 0.01.
         budget: The most that a row may cost.
-        confidence: Stop above this probability. By default it is the least that keeps the held-out rows' H-Acc within
-            half a point of reading everything.
+        confidence: Stop above this probability that those are all right. By default it is the least that keeps the
+            held-out rows' H-Acc within half a point of reading everything.
         spend: Choose the confidence so as to spend this share of the total cost instead.
     """
 
@@ -83,7 +84,7 @@ class LazyHeads(FrozenHeads):
             sureness = torch.stack([own.softmax(1).amax(1) for own in self.network.fusion(known)], dim=1)
             # Where something is missing, what the other sources could add to a whole row is no guide.
             counts = self.may_improve[source] | lacking[:, None]
-            in_doubt = (sureness.where(counts, 1.0).amin(1) <= confidence) | ~known.present.any(1)
+            in_doubt = (sureness.where(counts, 1.0).prod(1) <= confidence) | ~known.present.any(1)
             if len(asking := (in_doubt & affordable(known.present, costs, budget)[:, source]).nonzero()[:, 0]):
                 found = consult(source, asking)
                 known.values[asking, source], known.present[asking, source] = found.values[:, 0], found.present[:, 0]
@@ -105,7 +106,10 @@ class LazyHeads(FrozenHeads):
         evidence, target = self._guide[0].to(self.device), self._guide[1]
         if len(target):
             self._find_what_may_improve(evidence, target.to(self.device))
-            self.threshold.fill_(self.spending.choose_threshold(lambda own: self.answer(evidence, own), target))
+            # The first few photos that are opened mend most of the mistakes, so a margin costs little.
+            self.threshold.fill_(
+                self.spending.choose_threshold(partial(self.answer, evidence), target, standard_errors=1)
+            )
         super().fit_decisions()
 
     def _find_what_may_improve(self, evidence: Evidence, target: Tensor) -> None:

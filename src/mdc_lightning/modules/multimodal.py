@@ -43,6 +43,7 @@ class MultimodalChain(MDCModule):
         hidden: The network's width; by default 64 for the chain and 256 for ``pay_once``.
         penalty: The paper's λ, on the heads' weights and the expected cost.
         noise: The spread of the noise that is added to the standardised features in training.
+        sure_of: In ``pay_once``, whether ``confidence`` is that of the least sure ``label``, or of the whole ``row``.
     """
 
     structure: ClassVar = ("modalities", "mode", "hidden")
@@ -60,6 +61,7 @@ class MultimodalChain(MDCModule):
         hidden: int | None = None,
         penalty: float = 0.01,
         noise: float = 0.5,
+        sure_of: Literal["label", "row"] = "label",
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
@@ -72,7 +74,7 @@ class MultimodalChain(MDCModule):
         self.network = (
             PeepholeChain(members, prices, self.labels.counts, hidden or 64)
             if mode == "per_label"
-            else PayOnce(members, prices, self.labels.num_classes, hidden or 256)
+            else PayOnce(members, prices, self.labels.num_classes, hidden or 256, sure_of == "row")
         )
         self.register_buffer("threshold", torch.tensor(0.9))
         self.spending = Spending(self.modalities.costs, budget, confidence, spend)

@@ -7,6 +7,8 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
+from mdc_lightning.networks.encoder import has_native_bfloat16
+
 OptimizerName = Literal["sgd", "adamw", "muon"]
 
 _WARM_UP = 0.1
@@ -16,16 +18,18 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     """Bring the singular values near 1, by three Newton-Schulz steps."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+    if x.dtype == torch.float32 and has_native_bfloat16(x.device):
+        x = x.bfloat16()
     for _ in range(3):
         gram = x @ x.T
         x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+    return (x.T if tall else x).to(matrix.dtype)
 
 
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum (Jordan et al. 2024) for groups marked ``orthogonal``, and AdamW for the others.
 
-    ``torch.optim.Muon`` takes no convolutions, and works in bfloat16, which most CPUs only emulate.
+    ``torch.optim.Muon`` takes no convolutions, and works in bfloat16 even on the CPUs that only emulate it.
     """
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mdc_lightning.errors import InputError, check
+from mdc_lightning.experts import palette
 from mdc_lightning.networks.backbones import create_backbone
 from mdc_lightning.networks.views import Normalise, View
 
@@ -64,7 +65,7 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 
 class Encoder(nn.Module):
-    """From uint8 photos to ``(rows, width)`` features: the network's output, and summaries of three depths.
+    """From uint8 photos to ``(rows, width)`` features: the network's output, summaries of three depths, and a palette.
 
     What a thing is shows in the output. Its colour and texture show better in the inner layers.
 
@@ -73,15 +74,23 @@ class Encoder(nn.Module):
         photo_size: Of the photos that it gets. Small ones are enlarged.
         weights: A file of pretrained weights. Without it the weights are random, until a checkpoint's are loaded.
         view: What it sees of a photo. By default that is all of it, at about its own size.
+        with_palette: Whether the features end with one.
 
     Attributes:
-        widths: Of the output, and of each summary.
+        widths: Of the output, of each summary, and of the palette.
     """
 
-    def __init__(self, name: str, photo_size: int, weights: Path | None = None, view: View | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        photo_size: int,
+        weights: Path | None = None,
+        view: View | None = None,
+        with_palette: bool = True,
+    ) -> None:
         super().__init__()
         size = max(_SMALLEST, SIZE_STEP * round(photo_size / SIZE_STEP))
-        self.name, self.view = name, view or View(size, size)
+        self.name, self.view, self.with_palette = name, view or View(size, size), with_palette
         self.backbone = create_backbone(name, (self.view.height, self.view.width, 3), pretrained=weights or False)
         check(hasattr(self.backbone, "forward_intermediates"), f"{name} cannot be an encoder; name another timm model.")
         self.normalise = Normalise(self.backbone, self.view)
@@ -93,6 +102,7 @@ class Encoder(nn.Module):
         self.eval().requires_grad_(False)
         try:
             self.widths = [part.shape[1] for part in self._parts(torch.zeros(1, photo_size, photo_size, 3))]
+            self.widths += [palette.WIDTH] if with_palette else []
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The encoder {name!r} cannot take {self.view} pixels: {error}") from error
 
@@ -117,4 +127,5 @@ class Encoder(nn.Module):
 
     def forward(self, photos: Tensor, bfloat16: bool = False) -> Tensor:
         with torch.autocast(photos.device.type, torch.bfloat16) if bfloat16 else nullcontext():
-            return torch.cat([part.float() for part in self._parts(photos)], dim=1)
+            parts = [part.float() for part in self._parts(photos)]
+        return torch.cat([*parts, palette.palette(photos)] if self.with_palette else parts, dim=1)

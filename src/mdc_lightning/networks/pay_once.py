@@ -19,21 +19,24 @@ class PayOnce(nn.Module):
     """A classifier trained on random subsets of the modalities, and a guide to what to buy next.
 
     The guide predicts how far each unread modality would move the classifier's beliefs. A row buys the one
-    with the most movement for its cost, until every label is confident.
+    with the most movement for its cost, until it is confident.
 
     Args:
         members: ``(modalities, width)``: which features each modality has.
         costs: ``(modalities,)``.
         num_classes: Per dimension.
         hidden: The width of the classifier's two hidden layers.
+        whole_row: Be confident that all the labels are right together, rather than each by itself.
     """
 
     members: Tensor
     costs: Tensor
 
-    def __init__(self, members: Tensor, costs: Tensor, num_classes: Sequence[int], hidden: int) -> None:
+    def __init__(
+        self, members: Tensor, costs: Tensor, num_classes: Sequence[int], hidden: int, whole_row: bool
+    ) -> None:
         super().__init__()
-        self.sizes = list(num_classes)
+        self.sizes, self.whole_row = list(num_classes), whole_row
         self.register_buffer("members", members.float(), persistent=False)
         self.register_buffer("costs", costs, persistent=False)
         self.classifier = _mlp(sum(members.shape), hidden, sum(self.sizes), dropout=0.2)
@@ -53,8 +56,9 @@ class PayOnce(nn.Module):
             view = self._view(purchases.features, purchases.bought)
             logits = self.classifier(view)
             beliefs = self._log_beliefs(logits).exp()
-            least = torch.stack([p.amax(1) for p in beliefs.split(self.sizes, dim=1)]).amin(0)
-            going &= (least <= confidence)[:, None] | ~purchases.bought.any(1, keepdim=True)
+            each = torch.stack([p.amax(1) for p in beliefs.split(self.sizes, dim=1)])
+            sureness = each.prod(0) if self.whole_row else each.amin(0)
+            going &= (sureness <= confidence)[:, None] | ~purchases.bought.any(1, keepdim=True)
             gains = self.guide(torch.cat([view, beliefs], dim=1)).clamp(min=1e-6)
             chosen = pick(gains / self.costs.clamp(min=1e-9), affordable(purchases.bought, self.costs, budget) & going)
             if not chosen.any():

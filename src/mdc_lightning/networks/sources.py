@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mdc_lightning.decisions.blending import Blend
 from mdc_lightning.errors import check
-from mdc_lightning.experts import BinnedRidge, Boosting, Expert, Forest, KernelRidge, Logistic, TermSVM
+from mdc_lightning.experts import BinnedRidge, Boosting, Expert, Forest, KernelRidge, Logistic, PaletteRidge, TermSVM
 from mdc_lightning.experts.base import Fitted
 from mdc_lightning.experts.kernels import BinnedKernel, Kernel
 from mdc_lightning.inputs.base import GAPS, Feature, Input
@@ -110,7 +110,7 @@ class PhotoSource(Source):
         self.widths, self.is_optional = widths, is_optional
 
     def candidates(self) -> list[Expert]:
-        return [KernelRidge(self.num_classes, self.widths)]
+        return [KernelRidge(self.num_classes, self.widths), PaletteRidge(self.num_classes)]
 
     def describe(self, inputs: Mapping[str, Tensor], encode: Encode) -> Tensor:
         return mean_over_photos(encode, [inputs[self.entry]]) if self.is_optional else encode(inputs[self.entry])

@@ -11,18 +11,22 @@ images:
 gpu:
   data: {max_megapixels: null}
 
-# One network for all the groups of columns, beside BR and ECC on all of them.
+# One network for all the groups of columns, beside BR and ECC on all of them. Held-out rows choose its training.
 features:
   data: {batch_size: 64}
+  choose: [mcc, mcc-long]
   stages:
     br:
       model: {class_path: ClassicalBaseline, method: br}
     ecc:
       model: {class_path: ClassicalBaseline, method: ecc}
     mcc:
-      model: {class_path: MultimodalChain, mode: pay_once}
+      model: &network {class_path: MultimodalChain, mode: pay_once, sure_of: row}
       schedule: {epochs: 30, adapt: true, min_steps: 500}
       search: {noise: [0.25, 0.5, 1]}
+    mcc-long:
+      model: {<<: *network, noise: 1}
+      schedule: {epochs: 60, adapt: true, min_steps: 1000}
   methods:
     BR on all modalities: br
     ECC on all modalities: ecc
