@@ -45,6 +45,7 @@ bench: install
 
 results: install
 	$(BIN)/python benchmarks/quality.py runs/results --footwear $(FOOTWEAR) --photos $(PHOTOS) --tables $(TABLES)
+	$(BIN)/python benchmarks/tables.py $(TABLES)
 	$(BIN)/python benchmarks/heads.py $(PHOTOS) $(FOOTWEAR)
 	$(BIN)/python benchmarks/compact.py runs/results $(PHOTOS)
 	$(BIN)/python benchmarks/honesty.py $(FOOTWEAR)

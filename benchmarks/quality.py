@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +16,7 @@ import torch
 
 from mdc_lightning import load, run
 from mdc_lightning.data import FeatureTableDataModule
+from mdc_lightning.decisions.spending import threshold_for_cost
 from mdc_lightning.metrics import summarise
 from mdc_lightning.recipes.sources import open_data
 from mdc_lightning.reporting.comparison import aggregate, markdown
@@ -103,30 +105,26 @@ def mcc(options):
         (options.out / "scene.csv", list(halves[0].cells), [49] * 6),
     ]
     for path, labels, widths in sets:
-        methods, folder = ["BR", "ECC", "MCC", "MCC-pay-once"], options.out / f"mcc-{path.stem}"
-        table = compare(
-            path,
-            folder,
-            methods,
-            folds=10,
-            labels=labels,
-            modalities=widths,
-            settings={"data.batch_size": 64},
-        )
+        folder, records = options.out / f"mcc-{path.stem}", []
+        settings = {"data.batch_size": 64}
+        table = compare(path, folder, options.methods, folds=10, labels=labels, modalities=widths, settings=settings)
         print(path.stem, markdown(table), sep="\n\n")
-        records = []
         for fold in range(10):
-            data = FeatureTableDataModule(path, labels=labels, test_fold=(fold, 10))
-            inputs, target = (rows[data.rows("test")] for rows in (torch.from_numpy(data.inputs), data.target))
-            for mode in ("mcc", "mcc-pay-once"):
-                module = load(folder / f"fold-{fold}-of-10" / "seed-0" / f"method-{mode}").module
-                for threshold in (0.5, 0.6, 0.7, 0.8, 0.9, 1.0):
-                    with torch.no_grad():
-                        figures = summarise(
-                            module.predict({"features": inputs}, confidence=threshold), target, module.labels
-                        )
-                    records.append({"mode": mode, "confidence": threshold, **figures})
-        print(pd.DataFrame(records).groupby(["mode", "confidence"])[["micro_f1", "mean_cost", "paid_cost"]].mean())
+            own = options.out / f"mcc-{path.stem}-{fold}"
+            results = run(path, own, "mcc", labels, widths, settings={"data.test_fold": [fold, 10]})
+            records.append({"method": "the recipe", **results["test"]})
+            records += _at_fixed_costs(load(own).module, open_data(own / "config.yaml", {}), len(widths))
+        print(markdown(aggregate(pd.DataFrame(records))), flush=True)
+
+
+@torch.no_grad()
+def _at_fixed_costs(module, data, full_cost):
+    """The same model, with the threshold that `--model.spend` would choose on its validation rows."""
+    val, test = ({"features": torch.from_numpy(data.inputs[data.rows(split)])} for split in ("val", "test"))
+    for share in (0.4, 0.5, 0.55, 1):
+        threshold = threshold_for_cost(partial(module.predict, val, None), share * full_cost)
+        figures = summarise(module.predict(test, None, threshold), data.target[data.rows("test")], module.labels)
+        yield {"method": f"spend {share}", **figures}
 
 
 if __name__ == "__main__":
@@ -137,6 +135,7 @@ if __name__ == "__main__":
     parser.add_argument("--photos", type=Path, nargs="*", default=[], help="the tables of further photo sets")
     parser.add_argument("--tables", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--methods", nargs="+", default=["BR", "ECC", "MCC"], help="to set beside the mcc recipe")
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     arguments = parser.parse_args()
     for job in arguments.only:
