@@ -32,6 +32,17 @@ class Column:
     counts: Sequence[int]
     several: MultiValued | None = None
 
+    def confidence(self, of_answers: Any, of_no: Any) -> Any:
+        """``(rows,)``: the chance that a cell's answer is right, from arrays or from tensors.
+
+        Args:
+            of_answers: ``(rows, its dimensions)``: the probability of each answer.
+            of_no: The same for each dimension's first class, which for a value is that the cell lacks it.
+        """
+        if self.several and not self.several.may_be_empty:  # The values' chances are given that there is some value.
+            return (of_answers.prod(1) / (1 - of_no.prod(1)).clip(min=1e-6)).clip(max=1)
+        return of_answers.prod(1)
+
     def write(self, codes: np.ndarray) -> Sequence[str]:
         """The column's cells, from the ``(rows, all dimensions)`` classes."""
         if self.several:

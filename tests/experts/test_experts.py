@@ -116,10 +116,8 @@ def test_a_blend_finds_the_weights_that_made_the_labels():
 def test_fusion_adds_independent_evidence_and_counts_a_repeat_once():
     first, second = 1.5 * torch.randn(2, 4000, 3)
     target = torch.distributions.Categorical(logits=first + second).sample()[:, None]
-    evidence, fusion = (
-        Evidence(torch.stack([first, first, second], 1), torch.ones(4000, 3) > 0),
-        Fusion(3, [torch.zeros(3)]),
-    )
+    present, fusion = torch.ones(4000, 3) > 0, Fusion(3, [torch.zeros(3)])
+    evidence = Evidence(torch.stack([first, first, second], 1), present, ~present)
     fusion.fit(evidence, target)
     assert (fusion(evidence)[0] - first - second).abs().mean() < 0.2
     alone = evidence._replace(present=torch.tensor([False, True, False]).expand(4000, 3))

@@ -194,3 +194,26 @@ def test_a_gap_that_training_never_had_costs_as_much_confidence_as_the_number_wa
             ["confidence"], {"features": rows.iloc[:, :4].to_numpy("f4")}
         )
         assert confidence[:, 0] == pytest.approx(load("run").classify(rows)["skewed_confidence"], abs=0.01)
+
+
+def test_rows_with_nothing_ticked_are_learned_where_they_are_common():
+    rng = np.random.default_rng(0)
+    ticks = pd.DataFrame(np.where(rng.random((400, 3)) < 0.35, "x", ""), columns=["cough", "fever", "rash"])
+    ticks.assign(state=np.where((ticks == "").all(axis=1), "well", "ill")).to_csv("t.csv", index=False)
+    assert run("t.csv", "run", labels=["state"])["test"]["h_acc"] == 1
+
+
+def test_a_placeholder_does_not_make_one_group_of_its_rows(fresh):
+    table = fresh.assign(image=fresh["image"].where(fresh.index >= 60, fresh["image"][0]))
+    assert len(set(ImageTableDataModule(table, features=INPUTS).prepared.groups)) == len(table)
+
+
+def test_fine_tuning_on_a_coarse_table_keeps_the_parents_rows():
+    def table(rows, seed):
+        rng = np.random.default_rng(seed)
+        own = pd.DataFrame(rng.choice(list("abcde"), (rows, 2)), columns=["p", "q"])
+        return own.assign(y=np.where((own["p"] < own["q"]) ^ (rng.random(rows) < 0.3), "u", "v"))
+
+    run(table(1500, 0), "parent", labels=["y"])
+    run(table(150, 1).assign(split=np.resize(["train", "train", "test"], 150)), "child", init_from="parent")
+    assert len(load("child").module.memory.target) > 900

@@ -14,7 +14,7 @@ from mdc_lightning.tables.sides import VAL
 _FOLDS = 5
 # Validation rows guide the fit alone from this many; from fewer if the table names them on purpose.
 _ENOUGH_DRAWN, _ENOUGH_GIVEN = 500, 100
-_MOST_VALIDATION_ROWS = 5000
+_MOST_VALIDATION_ROWS, _MOST_FOR_FOLDS = 5000, 10_000
 
 
 class Folds(NamedTuple):
@@ -40,7 +40,8 @@ def choose_folds(table: PreparedTable, rows: np.ndarray, relatives: Callable[[np
     Args:
         table: Holds the rows.
         rows: From :func:`rows_to_learn`.
-        relatives: Given some positions in ``rows``, pairs each with those of the rows that give its labels away.
+        relatives: Given some positions in ``rows``, pairs each with those of the rows that give its labels away, or
+            with -1 for such a row of a parent model's.
         seed: Of the folds.
     """
     positions, is_val = np.arange(len(rows)), table.split[rows] == VAL
@@ -49,9 +50,14 @@ def choose_folds(table: PreparedTable, rows: np.ndarray, relatives: Callable[[np
         return Folds(np.where(is_val, 0, -1), everywhere)
     if is_val.sum() >= _ENOUGH_DRAWN:
         first, second = relatives(positions[is_val])
-        like_fresh = ~np.isin(positions, first[~is_val[second]])
+        like_fresh = ~np.isin(positions, first[(second < 0) | ~is_val[second]])
         if (is_val & like_fresh).sum() >= _ENOUGH_GIVEN:
             return Folds(np.where(is_val, 0, -1), like_fresh)
-    target = table.target[rows].numpy()
-    groups = with_series(table.groups[rows], relatives(positions), target)
-    return Folds(Splitter(target, groups, seed).deal(_FOLDS), everywhere)
+    is_large = len(rows) > _MOST_FOR_FOLDS
+    asked = positions[: min(_MOST_VALIDATION_ROWS, len(rows) // _FOLDS)] if is_large else positions
+    target, (first, second) = table.target[rows].numpy(), relatives(asked)
+    groups = with_series(table.groups[rows], (first[second >= 0], second[second >= 0]), target)
+    like_fresh = np.isin(positions, np.setdiff1d(asked, first[second < 0]))
+    if is_large:  # One fold is enough. Its rows' groups come along.
+        return Folds(np.where(np.isin(groups, groups[asked]), 0, -1), like_fresh)
+    return Folds(Splitter(target, groups, seed).deal(_FOLDS), like_fresh)

@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy
 from mdc_lightning.decisions.minimising import minimise
 
 _CAUTION = 0.5
-# The log-likelihood that a model must add in each dimension, on average. Chance adds about 0.5.
-_WORTHWHILE_GAIN = 3.0
+# The log-likelihood that a model must add in each dimension, on average, or else in one. Chance adds about 0.5.
+_WORTHWHILE_GAIN, _CLEAR_GAIN = 3.0, 12.0
 
 
 class Blend(NamedTuple):
@@ -59,18 +59,18 @@ def blend_models(
     """
     parts = [model.split([len(own) for own in log_priors], dim=1) for model in models]
 
-    def weigh(positions: list[int]) -> tuple[list[Blend], float]:
-        blends = [
+    def weigh(positions: list[int]) -> list[Blend]:
+        return [
             blend([parts[m][j][labels >= 0] for m in positions], labels[labels >= 0], log_priors[j])
             for j, labels in enumerate(target.T)
         ]
-        return blends, float(np.mean([own.loss for own in blends]))
 
     kept = list(range(len(models)))
-    blends, loss = weigh(kept)
+    blends = weigh(kept)
     for candidate in reversed(range(certain, len(models))):
         others = [m for m in kept if m != candidate]
-        other_blends, other_loss = weigh(others)
-        if other_loss - loss < _WORTHWHILE_GAIN:
-            kept, blends, loss = others, other_blends, other_loss
+        without = weigh(others)
+        gains = np.array([other.loss - own.loss for other, own in zip(without, blends, strict=True)])
+        if gains.mean() < _WORTHWHILE_GAIN and gains.max() < _CLEAR_GAIN:
+            kept, blends = others, without
     return kept, blends

@@ -21,18 +21,26 @@ class Evidence(NamedTuple):
     Attributes:
         values: ``(rows, sources, classes)``: its calibrated logits less the log prior, for all dimensions' classes.
         present: ``(rows, sources)``: whether the row has anything for it.
+        lacking: ``(rows, sources)``: whether it lacks any of it.
     """
 
     values: Tensor
     present: Tensor
+    lacking: Tensor
+
+    @classmethod
+    def empty(cls, rows: int, sources: int, classes: int) -> Self:
+        """Of rows of which nothing is known yet."""
+        flags = torch.zeros(rows, sources, dtype=torch.bool)
+        return cls(torch.zeros(rows, sources, classes), flags, flags.clone())
 
     def rows(self, index: Tensor | np.ndarray) -> Self:
         """Of some of the rows."""
-        return type(self)(self.values[index], self.present[index])
+        return type(self)(*(own[index] for own in self))
 
     def to(self, device: torch.device | str) -> Self:
         """On a device."""
-        return type(self)(self.values.to(device), self.present.to(device))
+        return type(self)(*(own.to(device) for own in self))
 
 
 class Fusion(nn.Module):

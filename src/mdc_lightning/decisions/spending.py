@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from mdc_lightning.metrics import Predictions
+from mdc_lightning.labels import LabelSpace
+from mdc_lightning.metrics import JudgedCells, Predictions
 
 _TOLERATED_LOSS = 0.005
 # From 0.999 down to 0.001, with even steps in the odds.
@@ -27,17 +28,19 @@ def threshold_for_cost(predict_at: PredictAt, allowance: float) -> float:
     return low
 
 
-def threshold_for_score(predict_at: PredictAt, target: Tensor, standard_errors: float) -> float:
+def threshold_for_score(predict_at: PredictAt, target: Tensor, labels: LabelSpace, standard_errors: float) -> float:
     """Lower the threshold for as long as some held-out rows' H-Acc stays within half a point of reading everything.
 
     Args:
         predict_at: Gives those rows' predictions under a threshold.
         target: ``(rows, dimensions)``.
+        labels: The model's, which say what a cell is.
         standard_errors: The measured loss must stay this many of its own below the half point.
     """
 
     def right(threshold: float) -> Tensor:
-        return (predict_at(threshold).answers.cpu() == target)[target >= 0].float()
+        cells = JudgedCells.of(predict_at(threshold).answers.cpu(), target, labels)
+        return cells.right[cells.labelled].float()
 
     chosen, with_everything = 1.0, right(1.0)
     for threshold in _THRESHOLDS:

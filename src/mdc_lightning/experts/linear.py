@@ -13,6 +13,8 @@ from torch.nn.functional import embedding_bag
 from mdc_lightning.experts.base import Expert
 from mdc_lightning.inputs.terms import BUCKETS
 
+_MOST_WEIGHTS = 40_000_000
+
 
 class _Linear(Expert):
     """A classifier for each dimension, with their weights side by side.
@@ -70,10 +72,14 @@ class TermSVM(_Linear):
     def fit(self, rows: Tensor, target: Tensor, seed: int) -> None:
         from sklearn.svm import LinearSVC
 
-        # Only the terms that occur get weights. All others share the first, which stay 0.
-        terms, position = np.union1d(rows.numpy(), [0]), np.zeros(BUCKETS, dtype=np.int32)
+        # Only the commonest of the terms that occur get weights. All others share the first, which stay 0.
+        counts = np.bincount(rows.numpy().ravel(), minlength=BUCKETS)
+        commonest = np.argsort(-counts, kind="stable")[
+            : min(np.count_nonzero(counts), _MOST_WEIGHTS // sum(self.num_classes))
+        ]
+        terms, position = np.union1d(commonest, [0]), np.zeros(BUCKETS, dtype=np.int32)
         position[terms] = np.arange(len(terms))
-        row, slot = rows.numpy().nonzero()
+        row, slot = position[rows.numpy()].nonzero()
         entries = _shares(rows).numpy()[row, slot], (row, position[rows.numpy()[row, slot]])
         matrix = csr_matrix(entries, shape=(len(rows), len(terms)), dtype=np.float64)
         self._fit_each(LinearSVC(C=2, dual=True, tol=1e-2, random_state=seed), matrix, target)

@@ -30,7 +30,10 @@ def answer_table(
     columns: dict[str, Any] = {}
     for column in labels.columns:
         name, first = column.name, column.dimensions[0]
-        confidence = np.prod([_chances_of(scores.answers[:, j], scores.probabilities[j]) for j in column.dimensions], 0)
+        confidence = column.confidence(
+            np.column_stack([_chances_of(scores.answers[:, j], scores.probabilities[j]) for j in column.dimensions]),
+            np.column_stack([scores.probabilities[j][:, 0] for j in column.dimensions]),
+        )
         columns |= {name: column.write(scores.answers), name + CONFIDENCE: _rounded(confidence)}
         if thresholds:
             doubtful = confidence < thresholds[first]

@@ -17,6 +17,7 @@ from mdc_lightning.tables.table import Table
 
 _CHUNK_VALUES = 1 << 20
 _FEWEST_TO_HALVE = 4
+_PLACEHOLDER_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,10 @@ class InputRows:
         readable[list(self.errors)] = False
         links = [find_copies(list(self._identities.values()), labels)]
         if self._sketches:  # Rows that share a photo are copies, whatever else they hold.
-            links.append(self._sketches.shared_with(self._sketches))
+            # But where a row is more than one photo, one that fills much of the table is a placeholder or a logo.
+            is_more = len(self.inputs) > 1 or len(np.unique(self._sketches.rows)) < len(self._sketches.rows)
+            most = max(10, _PLACEHOLDER_SHARE * len(readable)) if is_more else np.inf
+            links.append(self._sketches.shared_with(self._sketches, most))
         return link_rows(
             len(readable), [(a[readable[a] & readable[b]], b[readable[a] & readable[b]]) for a, b in links]
         )

@@ -23,12 +23,16 @@ class Sketches(NamedTuple):
     values: np.ndarray
     rows: np.ndarray
 
-    def shared_with(self, originals: "Sketches") -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of rows, ours and those of ``originals``, that have a photo in common."""
+    def shared_with(self, originals: "Sketches", most: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of rows, ours and those of ``originals``, that have a photo in common.
+
+        A photo that over ``most`` of our rows have is left out.
+        """
         if not len(self.rows) or not len(originals.rows):
             return self.rows[:0], self.rows[:0]
         found, original = near_copies(self.values, originals.values)
-        return self.rows[found], originals.rows[original]
+        is_rare = np.bincount(original)[original] <= most
+        return self.rows[found[is_rare]], originals.rows[original[is_rare]]
 
 
 def sketch(pixels: np.ndarray) -> np.ndarray:

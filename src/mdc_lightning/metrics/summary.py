@@ -44,8 +44,9 @@ class Predictions:
 
     def cell_confidence(self, labels: LabelSpace) -> Tensor:
         """``(rows, columns)``: the probability of each cell's answer, with all its values."""
-        confidence = self.confidence
-        return torch.stack([confidence[:, own.dimensions].prod(1) for own in labels.columns], dim=1)
+        confidence, first = self.confidence, torch.stack([z.softmax(1)[:, 0] for z in self.logits], dim=1)
+        each = [own.confidence(confidence[:, own.dimensions], first[:, own.dimensions]) for own in labels.columns]
+        return torch.stack(each, dim=1)
 
     def rows(self, index: Tensor | slice) -> Self:
         """Select rows, onto the CPU."""

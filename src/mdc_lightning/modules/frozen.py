@@ -97,24 +97,28 @@ class FrozenHeads(MDCModule):
     def initialise(self) -> None:
         table, parent = self.prepared, self._load_parent()
         encoder = parent.network.encoder if parent else self._create_encoder(pretrained=True)
-        self._build(encoder, list(self.schema.shapes))
-        examples = self._examples(rows_to_learn(table, self.seed))
+        rows, sources = rows_to_learn(table, self.seed), self._create_sources(encoder, list(self.schema.shapes))
+        inherited = {own.entry: own for own in parent.network.sources} if parent else {}
+        for source in sources:
+            source.note_gaps(table.inputs[GAPS][rows] if GAPS in table.inputs else None, inherited.get(source.entry))
+        self._build(encoder, sources)
+        examples = self._examples(rows)
         if parent:
             remembered = parent.memory.beside(examples, table, parent.network.sources, parent.labels)
             examples = examples.shuffled_with(remembered, self.seed)
-        entries = [entry for entry, present in examples.present.items() if present.any()]
-        check(entries, f"{table.source} has no labelled training row with any input.")
-        self._build(encoder, entries)
+        sources = [own for own in sources if examples.present[own.entry].any()]
+        check(sources, f"{table.source} has no labelled training row with any input.")
+        self._build(encoder, sources)
 
         members, unseen = self._load_members(parent)
         held = self._hold_out(examples, unseen)
-        rows, sources, values = examples.position[held.mask].numpy(), self.network.sources, []
+        rows, values = examples.position[held.mask].numpy(), []
         for source in sources:
             candidates = [Candidate(own, self._ask(own, rows)) for own in members if own.main == source.entry]
             values.append(fit_source(source, examples, held, candidates, self._log_priors, self.seed))
-            source.remember(examples.features[source.entry], self._gaps(examples))
-        present = [examples.present[source.entry][held.mask] for source in sources]
-        evidence = Evidence(torch.stack(values, dim=1), torch.stack(present, dim=1))
+            source.remember(examples.features[source.entry])
+        present = torch.stack([examples.present[source.entry][held.mask] for source in sources], dim=1)
+        evidence = Evidence(torch.stack(values, dim=1), present, lacking=~present)
         guide = held.like_fresh & held.unseen if any(own.members for own in sources) else held.like_fresh
         self.network.fusion.fit(evidence.rows(guide), examples.target[held.mask][guide])
         self.network.requires_grad_(False).eval()
@@ -132,7 +136,8 @@ class FrozenHeads(MDCModule):
 
     @property
     def _log_priors(self) -> list[Tensor]:
-        return list(self.rule.log_prior.float().cpu().split(self.labels.num_classes))
+        counts = [torch.tensor(own).clamp(min=0.5) for own in self.labels.counts]
+        return [(own / own.sum()).log() for own in counts]
 
     def _create_encoder(self, pretrained: bool) -> Encoder | None:
         if not self.schema.photos:
@@ -142,8 +147,10 @@ class FrozenHeads(MDCModule):
             name, self.schema.photo_size, find_weights(name, self.hparams["weights"]) if pretrained else None
         )
 
-    def _build(self, encoder: Encoder | None, entries: list[str]) -> None:
-        sources = [create_source(self.schema.input_of(entry), self.labels.num_classes, encoder) for entry in entries]
+    def _create_sources(self, encoder: Encoder | None, entries: list[str]) -> list[Source]:
+        return [create_source(self.schema.input_of(entry), self.labels.num_classes, encoder) for entry in entries]
+
+    def _build(self, encoder: Encoder | None, sources: list[Source]) -> None:
         self.network = FrozenClassifier(encoder, sources, self._log_priors, self.hparams["exact"]).to(self.device)
 
     def _load_parent(self) -> "FrozenHeads | None":
@@ -168,10 +175,6 @@ class FrozenHeads(MDCModule):
                 features[source.entry], present[source.entry] = plain[source.entry], source.is_present(plain)
         digests = torch.from_numpy(table.digests[rows].astype(np.int64))
         return Examples(features, present, table.learnable_target[rows], digests, torch.from_numpy(rows))
-
-    def _gaps(self, examples: Examples) -> np.ndarray | None:
-        gaps = self.prepared.inputs.get(GAPS)
-        return None if gaps is None else gaps[examples.position[examples.position != REMEMBERED].numpy()]
 
     def _hold_out(self, examples: Examples, unseen: np.ndarray) -> HeldOut:
         is_own = examples.position != REMEMBERED
@@ -228,14 +231,14 @@ class FrozenHeads(MDCModule):
     def held_out_evidence(self, batches: Batches) -> Evidence:
         """Of some of a table's rows, from heads that have not learned the validation rows among them."""
         recorded = self._validation.find(batches.val_keys[batches.rows])
-        is_recorded, count = recorded >= 0, len(self.network.sources)
-        values = torch.zeros(len(recorded), count, sum(self.labels.num_classes))
-        evidence = Evidence(values, torch.zeros(len(recorded), count, dtype=torch.bool))
-        evidence.values[is_recorded] = self._validation.values[recorded[is_recorded]]
-        evidence.present[is_recorded] = self._validation.present[recorded[is_recorded]]
-        if len(others := batches.rows[~is_recorded.numpy()]):
-            parts = [self.network.evidence(*own).to("cpu") for own in self._described(replace(batches, rows=others))]
-            evidence.values[~is_recorded], evidence.present[~is_recorded] = map(torch.cat, zip(*parts, strict=True))
+        evidence = Evidence.empty(len(recorded), len(self.network.sources), sum(self.labels.num_classes))
+        places, parts = [(recorded >= 0).nonzero()[:, 0]], [self._validation.evidence.rows(recorded[recorded >= 0])]
+        if len(others := (recorded < 0).nonzero()[:, 0]):
+            described = self._described(replace(batches, rows=batches.rows[others.numpy()]))
+            parts += [self.network.evidence(*own).to("cpu") for own in described]
+            places.append(others)
+        for whole, pieces in zip(evidence, zip(*parts, strict=True), strict=True):
+            whole[torch.cat(places)] = torch.cat(pieces).to(whole)
         return evidence.to(self.device)
 
     def predict_all(self, batches: Batches) -> Predictions:
@@ -271,7 +274,8 @@ class FrozenHeads(MDCModule):
         stored, sizes = checkpoint["frozen"], self.labels.num_classes
         self.memory, self._validation = Memory(**stored["memory"]), ValidationRecord(**stored["validation"])
         with torch.random.fork_rng(devices=[]):
-            self._build(self._create_encoder(pretrained=False), list(stored["sources"]))
+            encoder = self._create_encoder(pretrained=False)
+            self._build(encoder, self._create_sources(encoder, list(stored["sources"])))
             for source in self.network.sources:
                 layout, shapes = stored["sources"][source.entry], {source.entry: self.schema.shapes[source.entry]}
                 source.experts.extend(EXPERTS[name](sizes) for name in layout["experts"])
@@ -293,9 +297,9 @@ class _HeadsPredictor(Predictor):
     def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
         network = self.module.network
         described = network.describe(inputs)
-        scores = as_scores(self.module.answer(network.evidence(inputs, described)))
+        evidence = network.evidence(inputs, described)
+        scores = as_scores(self.module.answer(evidence))
         if request.embeddings:
             embedding = normalize(network.embed(inputs, described)).cpu().numpy()
             scores = replace(scores, embeddings=[embedding] * len(self.labels.names))
-        lacking = torch.stack([own.is_lacking(inputs) for own in network.sources]).any(0)
-        return replace(scores, lacking=lacking.cpu().numpy())
+        return replace(scores, lacking=evidence.lacking.any(1).cpu().numpy())

@@ -46,10 +46,12 @@ class Spending:
         check(0 <= confidence <= 1, f"confidence is {confidence}; it must be from 0 to 1.")
         return budget, confidence
 
-    def choose_threshold(self, predict_at: PredictAt, target: Tensor, standard_errors: float = 0.0) -> float:
+    def choose_threshold(
+        self, predict_at: PredictAt, target: Tensor, labels: LabelSpace, standard_errors: float = 0.0
+    ) -> float:
         """On some held-out rows, of which ``predict_at`` gives the predictions under a threshold."""
         if self.share is None:
-            return threshold_for_score(predict_at, target, standard_errors)
+            return threshold_for_score(predict_at, target, labels, standard_errors)
         return 1.0 if self.share == 1 else threshold_for_cost(predict_at, self.share * sum(self.costs))
 
 

@@ -49,12 +49,16 @@ class Examples:
         return type(self)(*(joined(field.name) for field in fields(self)))  # type: ignore[arg-type]
 
     def relatives(self, sources: Sequence[Source], asked: np.ndarray, device: torch.device) -> Pairs:
-        """Pairs of positions among the table's own rows: one of those ``asked``, and a second shot or the same text."""
-        own, pairs = self.position != REMEMBERED, [np.empty((2, 0), dtype=int)]
+        """Pairs of positions among the table's own rows: one of those ``asked``, and a second shot or the same text.
+
+        The second is ``REMEMBERED`` if it is a parent's row.
+        """
+        is_own, pairs = (self.position != REMEMBERED).numpy(), [np.empty((2, 0), dtype=int)]
+        places = np.where(is_own, is_own.cumsum() - 1, REMEMBERED)
         for source in sources:
-            having = self.present[source.entry][own].nonzero()[:, 0].numpy()
+            chosen = self.present[source.entry]
+            having = places[chosen.numpy()]
             among = np.flatnonzero(np.isin(having, asked))
-            chosen = own & self.present[source.entry]
             if isinstance(source, PhotoSource):
                 shots = second_shots(_where(self.features[source.entry], chosen), source.widths, among, device)
                 pairs.append(having[np.stack(shots)])

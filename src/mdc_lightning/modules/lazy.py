@@ -14,7 +14,9 @@ from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.decisions.fusion import Evidence
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.inference.backend import Extract, Request, Scores
+from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.base import FEATURES
+from mdc_lightning.inputs.paths import pattern_columns
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.frozen import FrozenHeads
 from mdc_lightning.modules.frugal import CURVE_THRESHOLDS, Spending, refuse_cost_columns, with_costs
@@ -24,7 +26,7 @@ from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.schema import Schema, Spec
 from mdc_lightning.tables.reading import need_column
 
-# (a source's position, some rows) -> its evidence on them
+# From a source's position and some rows to its evidence on them.
 Consult = Callable[[int, Tensor], Evidence]
 
 _PHOTO_COST, _OTHER_COST = 1.0, 0.01
@@ -74,11 +76,10 @@ class LazyHeads(FrozenHeads):
     ) -> Predictions:
         """Predict for some rows, consulting each source only on those that need it.
 
-        The extras are ``read``, ``(rows, sources)``, and its cost.
+        The extras are ``read``, ``(rows, sources)``, its cost, and which rows were ``lacking`` what they read.
         """
         (budget, confidence), costs = self.spending.limits(budget, confidence, float(self.threshold)), self.costs
-        values = costs.new_zeros(rows, len(costs), sum(self.labels.num_classes))
-        known = Evidence(values, torch.zeros_like(values[:, :, 0], dtype=torch.bool))
+        known = Evidence.empty(rows, len(costs), sum(self.labels.num_classes)).to(self.device)
         lacking = torch.zeros_like(known.present[:, 0])
         for source in costs.argsort(stable=True).tolist():
             sureness = torch.stack([own.softmax(1).amax(1) for own in self.network.fusion(known)], dim=1)
@@ -88,14 +89,14 @@ class LazyHeads(FrozenHeads):
             if len(asking := (in_doubt & affordable(known.present, costs, budget)[:, source]).nonzero()[:, 0]):
                 found = consult(source, asking)
                 known.values[asking, source], known.present[asking, source] = found.values[:, 0], found.present[:, 0]
-                lacking[asking] |= ~found.present[:, 0]
+                lacking[asking] |= found.lacking[:, 0]
         paid = (known.present * costs).sum(1)
-        extras = {"read": known.present, "mean_cost": paid, "paid_cost": paid}
+        extras = {"read": known.present, "lacking": lacking, "mean_cost": paid, "paid_cost": paid}
         return replace(super().answer(known), extras=extras)
 
     def answer(self, evidence: Evidence, confidence: float | None = None) -> Predictions:
         def consult(source: int, rows: Tensor) -> Evidence:
-            return Evidence(evidence.values[rows, source, None], evidence.present[rows, source, None])
+            return Evidence(*(own[rows, source, None] for own in evidence))
 
         return self.acquire(len(evidence.present), consult, confidence=confidence)
 
@@ -108,7 +109,7 @@ class LazyHeads(FrozenHeads):
             self._find_what_may_improve(evidence, target.to(self.device))
             # The first few photos that are opened mend most of the mistakes, so a margin costs little.
             self.threshold.fill_(
-                self.spending.choose_threshold(partial(self.answer, evidence), target, standard_errors=1)
+                self.spending.choose_threshold(partial(self.answer, evidence), target, self.labels, standard_errors=1)
             )
         super().fit_decisions()
 
@@ -146,6 +147,8 @@ class LazyHeads(FrozenHeads):
 def _costs_by_entry(schema: Schema, given: dict[str, float]) -> dict[str, float]:
     for name, cost in given.items():
         check(0 <= cost < math.inf, f"The cost of {name!r} is {cost}; it must be finite, and 0 or more.")
+    main = dict.fromkeys(pattern_columns(schema.photos[0].pattern), photo.NAME) if schema.photos else {}
+    given = {main.get(name, name): cost for name, cost in given.items()}
     given = {need_column(list(schema.inputs), name, "The model's inputs"): cost for name, cost in given.items()}
     costs = dict.fromkeys(schema.shapes, 0.0)
     for name, own in schema.inputs.items():
@@ -167,7 +170,6 @@ class _LazyPredictor(Predictor):
     @torch.inference_mode()
     def score_lazily(self, rows: int, extract: Extract, request: Request) -> Scores:
         module, names = self.module, list(self.modalities())
-        has_gaps = torch.zeros(rows, dtype=torch.bool, device=module.device)
 
         def consult(position: int, asking: Tensor) -> Evidence:
             source, parts = module.network.sources[position], []
@@ -175,10 +177,8 @@ class _LazyPredictor(Predictor):
             for start in range(0, len(asking), size):
                 batch = {entry: torch.from_numpy(own[start : start + size]) for entry, own in encoded.items()}
                 inputs = on_device(batch, module.device)
-                values = source(source.describe(inputs, module.network.encode), inputs, module.network.ask)
-                parts.append(Evidence(values[:, None], source.is_present(inputs)[:, None]))
-                has_gaps[asking[start : start + size]] |= source.is_lacking(inputs)
+                parts.append(source.judge(source.describe(inputs, module.network.encode), inputs, module.network.ask))
             return Evidence(*map(torch.cat, zip(*parts, strict=True)))
 
         predictions = module.acquire(rows, consult, request.budget, request.confidence)
-        return replace(with_costs(predictions, names), lacking=has_gaps.cpu().numpy())
+        return replace(with_costs(predictions, names), lacking=predictions.extras["lacking"].cpu().numpy())

@@ -49,10 +49,17 @@ class Memory:
             is_whole=count == len(examples.target) and (parent is None or parent.is_whole),
         )
 
+    def _is_among(self, table: PreparedTable) -> Tensor:
+        """Which rows a table has again. Where inputs are coarse, each of its rows stands for only one of ours."""
+        digests, theirs = pd.Series(self.digests.numpy()), table.digests.astype(np.int64)
+        repeats = pd.Series(theirs).value_counts().reindex(digests, fill_value=0).to_numpy()
+        is_same_item = digests.isin(theirs[table.provenance.own.rows.distinctive]).to_numpy()
+        return torch.from_numpy(is_same_item | (digests.groupby(digests).cumcount().to_numpy() < repeats))
+
     def beside(self, new: Examples, table: PreparedTable, sources: Sequence[Source], labels: LabelSpace) -> Examples:
         """The rows that a new table lacks, in its classes. ``sources`` and ``labels`` are the remembering model's."""
         # A copy of a row that the parent validated on may be among the new validation rows, so those stay behind.
-        lacking = ~torch.isin(self.digests, torch.from_numpy(table.digests.astype(np.int64))) & ~self.was_val
+        lacking = ~self._is_among(table) & ~self.was_val
         if lacking.any() and not self.is_whole:
             note(f"The parent model remembers only {len(lacking):,} of its rows. To lose none, add them to the table.")
         features = {entry: own.new_zeros(len(lacking), own.shape[1]) for entry, own in new.features.items()}
@@ -87,7 +94,11 @@ class ValidationRecord:
         """From the held-out evidence of some of a table's rows."""
         is_val = table.split[rows] == VAL
         order = np.concatenate([rows[is_val], np.setdiff1d(table.rows("val"), rows)])
-        return cls(torch.from_numpy(table.val_keys[order]), *evidence.rows(is_val))
+        return cls(torch.from_numpy(table.val_keys[order]), evidence.values[is_val], evidence.present[is_val])
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.values, self.present, ~self.present)
 
     def find(self, val_keys: np.ndarray) -> Tensor:
         """For each of some rows, its position in the record's evidence, or -1 if the heads can judge it themselves."""

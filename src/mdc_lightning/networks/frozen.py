@@ -72,8 +72,8 @@ class FrozenClassifier(nn.Module):
 
     def evidence(self, inputs: Mapping[str, Tensor], described: Sequence[Tensor]) -> Evidence:
         """What each source says of a batch."""
-        values = [own(rows, inputs, self.ask) for own, rows in zip(self.sources, described, strict=True)]
-        return Evidence(torch.stack(values, dim=1), torch.stack([own.is_present(inputs) for own in self.sources], 1))
+        each = [own.judge(rows, inputs, self.ask) for own, rows in zip(self.sources, described, strict=True)]
+        return Evidence(*(torch.cat(parts, dim=1) for parts in zip(*each, strict=True)))
 
     def embed(self, inputs: Mapping[str, Tensor], described: Sequence[Tensor]) -> Tensor:
         """``(rows, width)``: the sources' embeddings side by side."""

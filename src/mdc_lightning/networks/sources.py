@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mdc_lightning.decisions.blending import Blend
+from mdc_lightning.decisions.fusion import Evidence
 from mdc_lightning.errors import check
 from mdc_lightning.experts import BinnedRidge, Boosting, Expert, Forest, KernelRidge, Logistic, PaletteRidge, TermSVM
 from mdc_lightning.experts.base import Fitted
@@ -25,6 +26,7 @@ Ask = Callable[[nn.Module, Tensor], Tensor]
 # These learners fit each class by itself, so they are left out past so many. Two classes count as one.
 _MOST_FOR_LOGISTIC, _MOST_FOR_BOOSTING = 128, 32
 _LEARNABLE_GAPS, _DONORS = 20, 16
+_FILLED_AT_ONCE = 256
 
 
 class Source(Fitted):
@@ -63,15 +65,18 @@ class Source(Fitted):
         raise NotImplementedError
 
     def is_lacking(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """``(rows,)``: whether a row has less of it than the held-out rows may have had."""
+        """``(rows,)``: whether a row lacks any of it."""
         return ~self.is_present(inputs)
 
     def capacity(self, rows: int) -> int:
         """Of so many training rows, how many of the first it can give back in :meth:`remembered`."""
         return Kernel.anchor_count(rows)
 
-    def remember(self, rows: Tensor, gaps: np.ndarray | None) -> None:
-        """Note what is needed later of the training rows' features, and of the gaps in their columns."""
+    def note_gaps(self, gaps: np.ndarray | None, parent: "Source | None") -> None:
+        """Before the fit, look at the ``(rows, width)`` gaps in the training rows' columns, and at a parent's."""
+
+    def remember(self, rows: Tensor) -> None:
+        """Keep what :meth:`remembered` needs of the training rows' features."""
 
     def remembered(self) -> Tensor:
         """The features of the first training rows that had this input."""
@@ -90,6 +95,11 @@ class Source(Fitted):
     def blended(self, logits: Sequence[Tensor]) -> Tensor:
         """The evidence in the ``(rows, classes)`` logits of the experts and then the members."""
         return (torch.stack(list(logits), dim=1) * self.weights).sum(1) + self.offset
+
+    def judge(self, rows: Tensor, inputs: Mapping[str, Tensor], ask: Ask) -> Evidence:
+        """As :meth:`forward`, as the evidence of a model with this one source."""
+        parts = self(rows, inputs, ask), self.is_present(inputs), self.is_lacking(inputs)
+        return Evidence(*(own[:, None] for own in parts))
 
     def forward(self, rows: Tensor, inputs: Mapping[str, Tensor], ask: Ask) -> Tensor:
         """``(rows, classes)`` evidence, for the described ``rows`` of a batch."""
@@ -132,7 +142,7 @@ class TextSource(Source):
     def is_present(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return inputs[self.entry][:, 0] > 0
 
-    def remember(self, rows: Tensor, gaps: np.ndarray | None) -> None:
+    def remember(self, rows: Tensor) -> None:
         first = rows[: self.capacity(len(rows))]
         self.keep(texts=first[self.is_present({self.entry: first})])
 
@@ -166,23 +176,27 @@ class ColumnSource(Source):
     def capacity(self, rows: int) -> int:
         return BinnedKernel.anchor_count(rows)
 
-    def remember(self, rows: Tensor, gaps: np.ndarray | None) -> None:
-        counts = np.zeros(rows.shape[1]) if gaps is None else gaps[~gaps.all(1)].sum(0)
-        self.keep(had_gaps=counts >= _LEARNABLE_GAPS)
+    def note_gaps(self, gaps: np.ndarray | None, parent: Source | None) -> None:
+        had_gaps = torch.tensor([False] if gaps is None else gaps.sum(0) >= _LEARNABLE_GAPS)
+        self.keep(had_gaps=had_gaps | parent.had_gaps.cpu() if isinstance(parent, ColumnSource) else had_gaps)
 
     def _gaps(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return inputs[GAPS] if GAPS in inputs else torch.zeros_like(inputs[self.entry], dtype=torch.bool)
 
     def is_present(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return ~self._gaps(inputs).all(1)
+        gaps = self._gaps(inputs)
+        return ~gaps.all(1) | self.had_gaps.to(gaps.device).all()  # Where many rows had nothing, that says something.
 
     def is_lacking(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return super().is_lacking(inputs) | (self._gaps(inputs) & ~self.had_gaps).any(1)
+        return self._gaps(inputs).any(1)
 
     def forward(self, rows: Tensor, inputs: Mapping[str, Tensor], ask: Ask) -> Tensor:
         if GAPS not in inputs:
             return super().forward(rows, {self.entry: rows}, ask)
         gaps = inputs[GAPS] & ~self.had_gaps
+        if not torch.compiler.is_exporting() and len(rows) > _FILLED_AT_ONCE and gaps.any(1).sum() > _FILLED_AT_ONCE:
+            chunks = zip(rows.split(_FILLED_AT_ONCE), gaps.split(_FILLED_AT_ONCE), strict=True)
+            return torch.cat([self(some, {GAPS: own}, ask) for some, own in chunks])
         lacking = gaps.any(1).nonzero()[:, 0]
         filled = self._filled(rows[lacking], gaps[lacking])
         # One pass for both, so that an exported graph holds the experts once and never gives them an empty batch.
