@@ -2,6 +2,7 @@
 
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
+from mdc_lightning.data.dataset import DatasetDataModule
 from mdc_lightning.data.feature_table import FeatureTableDataModule
 from mdc_lightning.data.image_table import ImageDataModule, ImageTableDataModule
 from mdc_lightning.data.sets.letter import LetterDataModule
@@ -11,6 +12,7 @@ from mdc_lightning.data.sets.zappos import ZapposDataModule
 __all__ = [
     "Batch",
     "CalligraphyDataModule",
+    "DatasetDataModule",
     "FeatureTableDataModule",
     "ImageDataModule",
     "ImageTableDataModule",

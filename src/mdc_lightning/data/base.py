@@ -63,10 +63,12 @@ class TableDataModule(LightningDataModule):
     Attributes:
         source: What messages call the table.
         root: The folder that relative paths in it start from.
+        device: Where any encoder runs while the table is prepared.
     """
 
     source: object = "The data"
     root = Path()
+    device = "cpu"
     skip_unreadable = False
 
     def __init__(
@@ -172,6 +174,11 @@ class TableDataModule(LightningDataModule):
         """Whether training batches differ from the stored inputs."""
         return False
 
+    @property
+    def knows_rows(self) -> bool:
+        """Whether training batches say which rows they hold."""
+        return True
+
     # The table, step by step.
 
     def open_table(self, model: Schema | None = None) -> Table:
@@ -196,6 +203,10 @@ class TableDataModule(LightningDataModule):
         """What each column is for, in a new model."""
         table, parent = self.open_table(), self.parent_schema
         return assign_roles(parent.with_decimal(table) if parent else table, self.wishes(table))
+
+    def describe(self) -> str:
+        """What a fit tells the user about its data."""
+        return self.roles.describe()
 
     @cached_property
     def labelling(self) -> Labelling:
@@ -270,7 +281,7 @@ class TableDataModule(LightningDataModule):
         module = self.trainer.lightning_module if self.trainer else None
         return getattr(module, "prepared", None) or self.prepared
 
-    def train_dataloader(self) -> Batches:
+    def train_dataloader(self) -> Any:
         table, module = self._served, self.trainer.lightning_module if self.trainer else None
 
         def seed_and_epoch() -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Whole batches, fetched by one indexing operation and dealt out among the processes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdc_lightning.data.samples import Samples
 from mdc_lightning.inputs.cache import Photos
 from mdc_lightning.labels import MISSING
 
@@ -61,20 +62,24 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         rows = torch.from_numpy(self.rows).to(self.target.device)
-        for step in range(len(self)):
-            start = (step * self.world + self.rank) * self.size
+        starts = [(step * self.world + self.rank) * self.size for step in range(len(self))]
+        dealt = [rows[start : start + self.size] if start < len(rows) else rows[:1] for start in starts]
+        for start, batch in zip(starts, self._fetch(dealt, seed=0), strict=True):
             if start < len(rows):
-                yield self._fetch(rows[start : start + self.size])
+                yield batch
             else:
-                inputs, target, row = self._fetch(rows[:1])
-                yield Batch(inputs, torch.full_like(target, MISSING), torch.full_like(row, FILLER))
+                yield Batch(batch.inputs, torch.full_like(batch.target, MISSING), torch.full_like(batch.row, FILLER))
 
-    def _fetch(self, rows: Tensor) -> Batch:
-        inputs = {
-            name: values[rows] if isinstance(values, Tensor) else torch.from_numpy(values[rows.numpy()])
-            for name, values in self.inputs.items()
-        }
-        return Batch(inputs, self.target[rows], rows)
+    def _fetch(self, dealt: Sequence[Tensor], seed: int) -> Iterator[Batch]:
+        streams = {name: _stream(values, dealt, seed) for name, values in self.inputs.items()}
+        for rows in dealt:
+            yield Batch({name: next(stream) for name, stream in streams.items()}, self.target[rows], rows)
+
+
+def _stream(values: Any, dealt: Sequence[Tensor], seed: int) -> Iterator[Tensor]:
+    if isinstance(values, Samples):
+        return values.stream([rows.numpy() for rows in dealt], seed)
+    return (values[rows] if isinstance(values, Tensor) else torch.from_numpy(values[rows.numpy()]) for rows in dealt)
 
 
 @dataclass
@@ -90,8 +95,8 @@ class ShuffledBatches(Batches):
         rng = np.random.default_rng(self.seed_and_epoch())
         count = len(self) * self.world
         order = np.resize(rng.permutation(self.rows), max(len(self.rows), 2 * count))
-        for rows in torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]:
-            yield self._fetch(rows)
+        dealt = torch.from_numpy(order).to(self.target.device).tensor_split(count)[self.rank :: self.world]
+        yield from self._fetch(dealt, seed=int(rng.integers(2**62)) + self.rank)
 
 
 def on_device(inputs: Inputs, device: torch.device, dtype: Any = None) -> Inputs:

@@ -12,6 +12,7 @@ from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.inputs.roles import Wishes
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import Described, read_described
+from mdc_lightning.tables.frames import DATAFRAME, TableSource, frame_cells
 from mdc_lightning.tables.sides import TEST, TRAIN
 from mdc_lightning.tables.table import Table
 
@@ -22,13 +23,16 @@ class FeatureTableDataModule(TableDataModule):
     Where a ``.mat`` file has as many official folds as ``test_fold`` asks for, they are used.
 
     Args:
-        table: The table's path.
+        table: The table's path, or a DataFrame.
     """
 
-    def __init__(self, table: str, **kwargs: Any) -> None:
+    def __init__(self, table: TableSource, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.source = self.path = Path(table).expanduser()
-        self.root = self.path.parent
+        if isinstance(table, pd.DataFrame):
+            self.source, self.described = DATAFRAME, Described(frame_cells(table))
+        else:
+            self.source = self.path = Path(table).expanduser()
+            self.root = self.path.parent
 
     @cached_property
     def described(self) -> Described:

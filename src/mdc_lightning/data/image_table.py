@@ -23,6 +23,7 @@ from mdc_lightning.inputs.roles import Wishes
 from mdc_lightning.inputs.trees import read_tree
 from mdc_lightning.networks.encoder import SIZE_STEP, Encoder, find_weights
 from mdc_lightning.schema import Schema
+from mdc_lightning.tables.frames import DATAFRAME, TableSource, frame_cells
 from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.table import Table
 
@@ -133,7 +134,7 @@ class ImageDataModule(TableDataModule):
             return super().prepare()
         weights, table = find_weights(self.encoder, self.encoder_weights), super().prepare()
         encoder = Encoder(self.encoder, table.schema.photo_size, weights)
-        return as_feature_table(table, encoder.to("cuda" if torch.cuda.is_available() else "cpu"))
+        return as_feature_table(table, encoder.to(self.device))
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.trainer is None or not self.trainer.training or not self.augments:
@@ -150,21 +151,31 @@ class ImageTableDataModule(ImageDataModule):
     """A table with a column of image paths and some label columns; by default, all that look like classes.
 
     Args:
-        table: The table's path. A folder stands for the table that its tree spells out, as in
+        table: The table's path, or a DataFrame. A folder stands for the table that its tree spells out, as in
             ``<type>/<colour>/photo.jpg``; ``labels`` then names the levels.
         image_column: The column of paths, which are absolute or start from the table's folder.
         image_pattern: Makes the paths from other columns instead, as in ``images/{id}.jpg``.
+        root: The folder that the paths start from instead. For a DataFrame, it is the working folder by default.
     """
 
     def __init__(
-        self, table: str, image_column: str = "image", image_pattern: str | None = None, **kwargs: Any
+        self,
+        table: TableSource,
+        image_column: str = "image",
+        image_pattern: str | None = None,
+        root: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.source = self.path = Path(table).expanduser()
-        self.root = self.path if self.path.is_dir() else self.path.parent
+        self._cells = frame_cells(table) if isinstance(table, pd.DataFrame) else None
+        self.path = Path() if isinstance(table, pd.DataFrame) else Path(table).expanduser()
+        self.source = self.path if self._cells is None else DATAFRAME
+        self.root = Path(root or (self.path if self.path.is_dir() else self.path.parent)).expanduser()
         self.pattern = given_pattern(None if image_column == "image" else image_column, image_pattern)
 
     def read(self, model: Schema | None) -> pd.DataFrame:
+        if self._cells is not None:
+            return self._cells
         if not self.path.is_dir():
             return read_table(self.path, self.encoding)
         known = model or self.parent_schema

@@ -31,6 +31,13 @@ def open_photo(file: str | Path | bytes) -> Image.Image:
     return image
 
 
+def channels_last(pixels: np.ndarray) -> np.ndarray:
+    """One photo, from torch's order of axes or Pillow's, as ``(height, width, channels)`` or if grey without them."""
+    if pixels.ndim == 3 and len(pixels) in (1, 3, 4) and pixels.shape[2] not in (1, 3, 4):
+        pixels = pixels.transpose(1, 2, 0)
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+
+
 def load_image(photo: Photo, size: int, levels: Levels | None = None) -> np.ndarray:
     """``(size, size, 3)`` uint8, by ``RESIZE_RULE``. ``levels`` are black and white in a photo of over 8 bits."""
     if isinstance(photo, np.ndarray):

@@ -8,11 +8,12 @@ from mdc_lightning.inputs.base import Input
 from mdc_lightning.inputs.category import CategoryInput
 from mdc_lightning.inputs.number import NumberInput
 from mdc_lightning.inputs.photo import PhotoInput
+from mdc_lightning.inputs.tensor import TensorInput
 from mdc_lightning.inputs.terms import TermsInput
 from mdc_lightning.inputs.text import TextInput
 
 # A column is of the first kind that claims it.
-KINDS: list[type[Input]] = [PhotoInput, NumberInput, TextInput, CategoryInput, AlbumInput, TermsInput]
+KINDS: list[type[Input]] = [PhotoInput, NumberInput, TextInput, CategoryInput, AlbumInput, TermsInput, TensorInput]
 
 
 def restore_input(stored: dict[str, Any]) -> Input:

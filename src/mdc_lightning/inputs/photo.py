@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 from mdc_lightning.errors import check
 from mdc_lightning.inputs.base import Input
 from mdc_lightning.inputs.cache import Photos, cached
-from mdc_lightning.inputs.images import RESIZE_RULE, Photo, load_images, open_photo
+from mdc_lightning.inputs.images import RESIZE_RULE, Photo, channels_last, load_images, open_photo
 from mdc_lightning.inputs.levels import Levels, find_levels
 from mdc_lightning.inputs.paths import IMAGE_COLUMN, SUFFIXES, choose_pattern, find_images, image_names, locate
 from mdc_lightning.inputs.sketches import Sketches
@@ -105,11 +105,17 @@ class PhotoInput(Input):
             if path.is_dir():
                 return _tables(_photos_under(path), rows)
             return _tables([path], rows) if path.suffix.lower() in SUFFIXES else None
+        items = _from_torch(items)
         single = isinstance(items, bytes | bytearray | memoryview | io.IOBase | Image.Image)
         return _tables([items] if single or (isinstance(items, np.ndarray) and items.ndim < 4) else items, rows)
 
     def describe(self) -> dict[str, Any]:
         return {"image_size": self.size, "resize": RESIZE_RULE} | ({"levels": self.levels} if self.levels else {})
+
+
+def is_photo_entry(entry: str) -> bool:
+    """Whether a batch holds photos under this name."""
+    return entry.partition(".")[0] == NAME
 
 
 def usual_aspect(paths: Sequence[str]) -> float:
@@ -148,7 +154,13 @@ def _tables(items: Iterable[Any], rows: int) -> Iterator[Table]:
         yield Table(cells, "The list of photos", pattern=IMAGE_COLUMN, photos=[_as_photo(item) for _, item in some])
 
 
+def _from_torch(item: Any) -> Any:
+    return item.cpu().numpy() if hasattr(item, "cpu") else item
+
+
 def _as_photo(item: Any) -> Photo:
+    if isinstance(item := _from_torch(item), np.ndarray):
+        return channels_last(item)
     if isinstance(item, io.IOBase):
         return item.read()
     return bytes(item) if isinstance(item, bytearray | memoryview) else item

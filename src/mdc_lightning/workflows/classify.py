@@ -14,6 +14,7 @@ from tqdm import tqdm
 from mdc_lightning.errors import check, note
 from mdc_lightning.inference.model import Model
 from mdc_lightning.modules import MDCModule
+from mdc_lightning.networks.own import lend
 from mdc_lightning.outputs import replaceable
 from mdc_lightning.tables.writers import write_csv, write_table
 
@@ -30,13 +31,16 @@ class CheckpointModel(Model):
         self.module = module
 
 
-def load(path: str | Path, device: str = "cpu") -> CheckpointModel:
+def load(path: str | Path, device: str = "cpu", backbone: torch.nn.Module | None = None) -> CheckpointModel:
     """Open a model. Nothing in its file can run as code.
 
     Args:
         path: A checkpoint, or a run's folder.
         device: Where it runs, such as ``cuda``.
+        backbone: For a model with a backbone of your own, a module like it. It gets the checkpoint's weights in a copy.
     """
+    if backbone is not None:
+        lend(backbone)
     return CheckpointModel(MDCModule.load_from_checkpoint(path, device))
 
 

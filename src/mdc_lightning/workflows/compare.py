@@ -22,6 +22,7 @@ from mdc_lightning.recipes.sources import is_yaml
 from mdc_lightning.reporting import comparison
 from mdc_lightning.reporting.answers import TITLES
 from mdc_lightning.reporting.significance import behind_the_best
+from mdc_lightning.tables.frames import TableSource, as_path
 from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
@@ -38,7 +39,7 @@ class _Run(NamedTuple):
 
 
 def compare(
-    data: str | Path,
+    data: TableSource,
     out: str | Path,
     methods: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
@@ -71,6 +72,7 @@ def compare(
     Returns:
         A row per method, with each figure's mean and standard deviation, and whether it is clearly behind the best.
     """
+    data = as_path(data)
     overrides = user_overrides(settings, labels, inputs, modalities)
     if frozen:
         overrides = merged({"data": {"encoder": DINOV2}}, overrides)

@@ -17,6 +17,7 @@ from mdc_lightning.labels import Column, LabelSpace
 from mdc_lightning.recipes.resolving import user_overrides
 from mdc_lightning.recipes.sources import open_data
 from mdc_lightning.reporting import figures, findings
+from mdc_lightning.tables.frames import TableSource, as_path
 from mdc_lightning.tables.spellings import lookalikes
 
 _MOST_LINES = 20
@@ -24,7 +25,7 @@ _MOST_MAPS = 10
 
 
 def inspect(
-    data: str | Path,
+    data: TableSource,
     out: str | Path | None = None,
     labels: Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -39,7 +40,7 @@ def inspect(
         settings: How to read the data, by dotted name, such as ``{"data.image_column": "file"}``.
         inputs: The input columns.
     """
-    module = open_data(data, user_overrides(settings, labels, inputs))
+    module = open_data(as_path(data), user_overrides(settings, labels, inputs))
     cells, table = module.cells, module.roles.table
     space = LabelSpace.fit(cells, multi_valued=module.labelling.multi_valued)
     target = space.encode(cells)

@@ -14,6 +14,7 @@ from mdc_lightning.recipes.resolving import choose_recipe, resolve, starting_fro
 from mdc_lightning.recipes.settings import merged
 from mdc_lightning.reporting.findings import intervals
 from mdc_lightning.reporting.report import Report
+from mdc_lightning.tables.frames import TableSource, as_path
 from mdc_lightning.training.folders import MODEL, saved_fallback
 from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
@@ -23,7 +24,7 @@ from mdc_lightning.training.tracking import log_results
 
 
 def run(
-    data: str | Path,
+    data: TableSource,
     out: str | Path | None = None,
     recipe: str | Path | None = None,
     labels: Sequence[str] | None = None,
@@ -37,7 +38,8 @@ def run(
     """Train a model and score it. The same call continues a run that was interrupted.
 
     Args:
-        data: A table, a folder tree of photos, the word ``letter``, or a YAML file that names a DataModule.
+        data: A table or DataFrame, a folder tree of photos, the word ``letter``, or a YAML file that names a
+            DataModule.
         out: The folder for ``model.ckpt``, ``metrics.json``, ``config.yaml``, ``report.html`` and the stages;
             by default ``runs/<data>-<recipe>``.
         recipe: ``fast`` by default; ``scratch``, ``best``, ``compact``, ``paper``, ``mcc`` or a YAML file.
@@ -52,6 +54,7 @@ def run(
     Returns:
         What ``metrics.json`` holds.
     """
+    data = as_path(data)
     overrides = user_overrides(settings, labels, inputs, modalities, seed)
     check(
         not overrides.get("data", {}).get("encoder"),

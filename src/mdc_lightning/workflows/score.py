@@ -20,6 +20,7 @@ from mdc_lightning.recipes.resolving import user_overrides
 from mdc_lightning.recipes.settings import Settings
 from mdc_lightning.recipes.sources import is_yaml, open_data
 from mdc_lightning.reporting.findings import intervals
+from mdc_lightning.tables.frames import TableSource, as_path, frame_cells
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS
 from mdc_lightning.tables.numbers import decimal_mark, parse_numbers
 from mdc_lightning.tables.reading import read_table
@@ -38,8 +39,8 @@ class _Dimension(NamedTuple):
 
 
 def score(
-    predictions: str | Path,
-    truth: str | Path,
+    predictions: TableSource,
+    truth: TableSource,
     labels: Sequence[str] | None = None,
     split: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -60,8 +61,11 @@ def score(
     Returns:
         The metrics, under the name of the split.
     """
-    known = _open_truth(Path(truth).expanduser(), user_overrides(settings, labels))
-    predicted = Table(read_table(predictions), predictions, markers=known.table.markers)
+    known = _open_truth(Path(as_path(truth)).expanduser(), user_overrides(settings, labels))
+    if isinstance(predictions, pd.DataFrame):
+        predicted = Table(frame_cells(predictions), "The DataFrame of predictions", markers=known.table.markers)
+    else:
+        predicted = Table(read_table(predictions), predictions, markers=known.table.markers)
     split, rows = known.rows(split)
     predicted = replace(predicted, cells=predicted.cells.iloc[known.match(predicted, rows)])
     names = known.dimensions or _shared_dimensions(known, predicted, rows)
