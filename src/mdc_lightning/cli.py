@@ -30,10 +30,15 @@ _CLASSIFY_SETTINGS = [f"data.{key}" for key in ("image_column", "image_pattern",
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
 _READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
 _OVERRIDES = "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
+_OWN_CODE = (
+    "A checkpoint holds no code. To open one of your own making, give any command --backbone with its backbone's class "
+    "path, or --import with the Python module that defines its LightningModule."
+)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mdc", description="Multi-dimensional classification of photos and feature rows.")
+    summary = "Multi-dimensional classification of photos, text and feature rows."
+    parser = argparse.ArgumentParser("mdc", description=summary, epilog=_OWN_CODE)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
@@ -159,6 +164,24 @@ def _import_libraries() -> None:
     gc.enable()
 
 
+def _take_own_code(words: list[str]) -> list[str]:
+    """Import and build what ``--import`` and ``--backbone`` name, and return the other words."""
+    scout = argparse.ArgumentParser("mdc", add_help=False, allow_abbrev=False)
+    scout.add_argument("--import", dest="modules", action="append", default=[])
+    scout.add_argument("--backbone", action="append", default=[])
+    found, rest = scout.parse_known_args(words)
+    for name in found.modules:
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            raise InputError(f"Cannot import {name!r}: {error}. Is its folder on PYTHONPATH?") from error
+    for named in found.backbone:
+        from mdc_lightning.recipes.settings import lend_backbone
+
+        lend_backbone(named)
+    return rest
+
+
 def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> int:
     _glance(arguments, settings)
     _import_libraries()
@@ -227,6 +250,7 @@ def main(words: list[str] | None = None) -> None:
     words = sys.argv[1:] if words is None else words
     _keep_freed_memory()
     try:
+        words = _take_own_code(words)
         if words and words[0] in _LIGHTNING:
             _import_libraries()
             from mdc_lightning.training.cli import MDCCLI

@@ -1,11 +1,10 @@
 """What every method shares: steps, metrics, the decision rule and the checkpoint."""
 
-from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
+import pandas as pd
 import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule, __version__
@@ -18,15 +17,16 @@ from mdc_lightning.data.batches import FILLER, Batches, Inputs, on_device
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.decisions import DecisionRule, Favour
 from mdc_lightning.errors import InputError, check
+from mdc_lightning.inference.model import Model
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.migrations import FORMAT, migrate_checkpoint
 from mdc_lightning.modules.callbacks import ResumeCheckpoint, is_last_epoch
 from mdc_lightning.modules.classes import public_path, stored_class
+from mdc_lightning.modules.peers import check_same_data, joined_provenance
 from mdc_lightning.modules.predictor import Predictor
 from mdc_lightning.networks.deployed import Deployed
-from mdc_lightning.schema import Provenance, Spec, pack_spec, unpack_spec
-from mdc_lightning.tables.sides import TEST, TRAIN, VAL
+from mdc_lightning.schema import Spec, pack_spec, unpack_spec
 
 Peer = TypeVar("Peer", bound="MDCModule")
 
@@ -67,7 +67,7 @@ class MDCModule(LightningModule):
 
     def __init__(self, spec: Spec, favour: Favour = "none") -> None:
         super().__init__()
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters(ignore="backbone", logger=False)  # A module that has one stores its name.
         self.schema, self.provenance = unpack_spec(spec)
         self.favour = favour
         self.columns = self.choose_dimensions(self.schema.labels)
@@ -134,6 +134,14 @@ class MDCModule(LightningModule):
         """The backend that labels new rows."""
         return Predictor(self)
 
+    def classify(self, inputs: Any, **options: Any) -> pd.DataFrame:
+        """Label new rows with the present weights; see :meth:`~mdc_lightning.inference.model.Model.classify`."""
+        was_training = self.training
+        try:
+            return Model(self.eval().predictor()).classify(inputs, **options)
+        finally:
+            self.train(was_training)
+
     def deployed(self) -> Deployed:
         """The whole model as one graph, for export."""
         raise InputError(f"A {type(self).__name__} has no ONNX export. The default recipe's models have one.")
@@ -163,7 +171,11 @@ class MDCModule(LightningModule):
     @property
     def data(self) -> TableDataModule:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        check(isinstance(data, TableDataModule), "Give the Trainer one of mdc_lightning.data's DataModules.")
+        check(
+            isinstance(data, TableDataModule),
+            "Give the Trainer one of mdc_lightning.data's DataModules. For your own Datasets, DataLoaders or "
+            "DataModule, that is DatasetDataModule(classes, train, val, test), or (classes, datamodule=yours).",
+        )
         return data
 
     def setup(self, stage: str) -> None:
@@ -350,40 +362,10 @@ class MDCModule(LightningModule):
     def load_peer(self, kind: type[Peer], source: str, role: str) -> Peer:
         """Open a model of the same data, in order to learn from it. ``role`` is what messages call it."""
         peer = kind.load_from_checkpoint(source)
-        self.check_same_data(peer, f"{role} {source}")
+        check_same_data(self, peer, f"{role} {source}")
         self.learn_from(peer, f"{role} {source}")
         return peer
 
-    def check_same_data(self, other: "MDCModule", role: str) -> None:
-        """Refuse a model that mislabels our classes, or that encodes our rows differently."""
-        mine, theirs = self.schema, other.schema
-        reasons = {
-            "other dimensions or classes": (mine.labels.names, mine.labels.classes)
-            != (theirs.labels.names, theirs.labels.classes),
-            f"inputs of shape {list(theirs.shapes[theirs.main.entry])}": mine.shapes != theirs.shapes,
-            "other rows or another split": self.provenance.own.train_id != other.provenance.own.train_id
-            or mine.labels != theirs.labels,
-        }
-        for reason, differs in reasons.items():
-            check(not differs, f"{role} was trained on {reason}. Train it with this fit's data settings.")
-
     def learn_from(self, other: "MDCModule", role: str) -> None:
-        """Take on the rows that another model has seen, and refuse it if it trained on any that we hold out."""
-        own = self.provenance.own
-        joined = self.provenance.joined(other.provenance)
-        if strangers := joined.generations[len(self.provenance.generations) :]:
-            recall = Provenance(strangers).recall(own.rows, lambda: own.split)
-            leaked = np.isin(own.split, (VAL, TEST)) & recall.sure & (recall.side == TRAIN)
-            check(
-                not leaked.any(),
-                f"{role} has trained on {leaked.sum():,} of the rows that this fit holds out. Give data.init_from "
-                "the same model, so that the split can avoid them.",
-            )
-        self.provenance = joined
-
-
-def sources(settings: Mapping[str, Any]) -> list[str]:
-    """The other models that a module's settings name."""
-    several = [name for key in ("teachers", "members") for name in settings.get(key) or []]
-    single = [settings.get(key) for key in ("init_from", "features_from")]
-    return [str(name) for name in (*several, *single) if name]
+        """Take on the rows that another model has seen."""
+        self.provenance = joined_provenance(self.provenance, other.provenance, role)

@@ -1,7 +1,7 @@
 """M-Head, M-Emb and the teacher: one backbone, with a head and an imbalance loss per dimension."""
 
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pytorch_lightning.cli import LRSchedulerCallable, OptimizerCallable
@@ -16,14 +16,16 @@ from mdc_lightning.inputs import photo
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.losses import Imbalance, ImbalanceLoss, prior_shift
 from mdc_lightning.modules.base import MDCModule
-from mdc_lightning.modules.optimizers import OptimizerName, create_optimizer, one_cycle
+from mdc_lightning.modules.optimizers import OptimizerName, create_optimizer, one_cycle, scale_rate
 from mdc_lightning.modules.predictor import DeepPredictor
-from mdc_lightning.networks.backbones import create_backbone
-from mdc_lightning.networks.classifier import Classifier, Outputs
+from mdc_lightning.networks.backbones import create_backbone, normalisation
+from mdc_lightning.networks.classifier import Classifier, Outputs, backbone_shape
 from mdc_lightning.networks.cpu_training import adapt_to_cpu_training
 from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.networks.folding import folded
+from mdc_lightning.networks.hub import is_published, names_weights, read_published
+from mdc_lightning.networks.own import lend
 from mdc_lightning.networks.transfer import transfer
 from mdc_lightning.schema import Spec
 
@@ -33,8 +35,9 @@ class MultiHead(MDCModule):
 
     Args:
         backbone: Any timm model, or ``small``, for photos; ``mlp`` for feature rows. By default ``resnet18`` or
-            ``mlp``, whichever the data needs. It may end in a view of the photo, as in ``small@64``.
-        pretrained: Start from timm's weights.
+            ``mlp``, whichever the data needs. It may end in a view of the photo, as in ``small@64``. timm's
+            ``hf-hub:`` and ``local-dir:`` names work too, as does any ``nn.Module`` that gives features.
+        pretrained: Start from timm's weights. By default it does if the backbone's name has a tag or is an address.
         init_from: Start from this checkpoint's weights, matching dimensions and classes by name.
         imbalance: The loss: one for all dimensions, or a mapping by dimension in which the others get ``none``.
         strength: Of that loss, such as CDT's γ: one number, a list, or a mapping by dimension. None takes the
@@ -49,6 +52,8 @@ class MultiHead(MDCModule):
         augment: Changes to make to training photos at random: ``mirror``, ``upside_down``, ``quarter_turn``, ``crop``.
         lr_scheduler: Makes a scheduler from the optimiser, in place of the one-cycle one. It steps once an epoch.
         entries: The entries of a batch that the network takes, such as ``[image]`` or ``[features]``. By default, all.
+        freeze_backbone: Train only what comes after the backbone, whose BatchNorm statistics stay as they are too.
+        backbone_lr_scale: The backbone's learning rate, as a share of that of the rest.
     """
 
     structure: ClassVar[tuple[str, ...]] = ("backbone", "imbalance")
@@ -58,8 +63,8 @@ class MultiHead(MDCModule):
     def __init__(
         self,
         spec: Spec,
-        backbone: str | None = None,
-        pretrained: bool = False,
+        backbone: str | nn.Module | None = None,
+        pretrained: bool | None = None,
         init_from: str | None = None,
         imbalance: Imbalance | dict[str, Imbalance] = "none",
         strength: float | list[float] | dict[str, float] | Literal["auto"] | None = None,
@@ -72,6 +77,8 @@ class MultiHead(MDCModule):
         augment: list[str] | None = None,
         lr_scheduler: LRSchedulerCallable | None = None,
         entries: list[str] | None = None,
+        freeze_backbone: bool | None = None,
+        backbone_lr_scale: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
@@ -86,7 +93,16 @@ class MultiHead(MDCModule):
         for name in self.augment:
             check(name in AUGMENTATIONS, f"There is no augmentation {name!r}. {choices(name, AUGMENTATIONS)}")
             check(photo.NAME in self.schema.shapes, "model.augment is for photos, and this table has none.")
-        self.backbone_name = backbone or self.schema.input_of(next(iter(shapes))).backbone
+        check(backbone_lr_scale is None or backbone_lr_scale > 0, "backbone_lr_scale must be over 0.")
+        instance = backbone if isinstance(backbone, nn.Module) else None
+        self._pretrained = bool(names_weights(backbone) if pretrained is None else pretrained) and instance is None
+        self._address = str(backbone) if is_published(backbone) else None
+        if instance is not None:
+            self.backbone_name = lend(instance)
+        elif self._address:
+            self.backbone_name = read_published(self._address).name
+        else:
+            self.backbone_name = str(backbone or self.schema.input_of(next(iter(shapes))).backbone)
         self.hparams["backbone"] = self.backbone_name
         kinds = self._per_dimension("imbalance", imbalance, "none")
         if strength == "auto":
@@ -95,8 +111,18 @@ class MultiHead(MDCModule):
         strengths = self._per_dimension("strength", strength, None)
         self.criteria = nn.ModuleList(map(ImbalanceLoss, self.labels.counts, kinds, strengths))
         cosine = [kind == "ldam" for kind in kinds]
-        self.network = Classifier(self.backbone_name, shapes, self.labels.num_classes, self.projects, cosine, dropout)
+        self.network = Classifier(
+            self.backbone_name, shapes, self.labels.num_classes, self.projects, cosine, dropout, instance
+        )
+        if freeze_backbone:
+            self.backbone.requires_grad_(False)
         self._steps = 1.0
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.hparams.get("freeze_backbone"):
+            self.backbone.eval()
+        return self
 
     @property
     def backbone(self) -> nn.Module:
@@ -129,18 +155,27 @@ class MultiHead(MDCModule):
             )
             self.learn_from(parent, f"init_from {source}")
             transfer(parent.network, parent.labels, self.network, self.labels)
-        elif self.hparams["pretrained"]:
+        elif self._pretrained:
+            self._load_pretrained()
+
+    def _load_pretrained(self) -> None:
+        shape = backbone_shape(self.network.main, self.network.shapes[self.network.main])
+        if self._address:
+            stock = create_backbone(self.backbone_name, shape, address=self._address)
+            if self.network.photo_entries:
+                self.network.normalise.load_state_dict(normalisation(self.backbone_name, stock, shape).state_dict())
+        else:
             folder = self.hparams.get("weights")
             weights = find_weights(self.backbone_name, folder) if folder else True
-            stock = create_backbone(self.backbone_name, self.schema.main.shape[-3:], pretrained=weights)
-            self.network.backbone.load_state_dict(stock.state_dict())
+            stock = create_backbone(self.backbone_name, shape, pretrained=weights)
+        self.backbone.load_state_dict(stock.state_dict())
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.network(inputs).logits
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and not self.network.is_own:
             adapt_to_cpu_training(self.network)
 
     def augmented(self, batch: Batch) -> Batch:
@@ -176,12 +211,15 @@ class MultiHead(MDCModule):
 
     def optimisation(self) -> OptimizerLRSchedulerConfig:
         if self.hparams["compile"]:
+            torch.compiler.reset()  # Else earlier stages' networks use up the limit on compiling one function.
             self.network.compile()  # In place, so that the state dict keeps its keys.
         self._steps = max(1, self.trainer.estimated_stepping_batches)
         if callable(self._optimizer):
             optimizer = self._optimizer([weight for weight in self.parameters() if weight.requires_grad])
         else:
             optimizer = self.make_optimizer()
+        if scale := self.hparams.get("backbone_lr_scale"):
+            scale_rate(optimizer, self.backbone.parameters(), scale)
         if self._lr_scheduler is None:
             return one_cycle(optimizer, self._steps)
         scheduler = self._lr_scheduler(optimizer)

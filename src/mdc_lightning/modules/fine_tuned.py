@@ -8,6 +8,7 @@ from mdc_lightning.errors import check
 from mdc_lightning.modules.deep import MultiHead
 from mdc_lightning.networks.backbones import create_backbone
 from mdc_lightning.networks.encoder import find_weights
+from mdc_lightning.networks.hub import is_published
 from mdc_lightning.schema import Spec
 
 _USUAL_SHAPE = (224, 224, 3)
@@ -44,7 +45,8 @@ class FineTuned(MultiHead):
 
     @classmethod
     def fetch_weights(cls, settings: dict[str, Any]) -> None:
-        if settings["pretrained"] and not settings["init_from"]:
+        is_timms = isinstance(settings["backbone"], str) and not is_published(settings["backbone"])
+        if is_timms and settings["pretrained"] and not settings["init_from"]:
             weights = find_weights(str(settings["backbone"]), settings["weights"])
             if settings["weights"]:  # A folder may hold another network's.
                 create_backbone(settings["backbone"], _USUAL_SHAPE, pretrained=weights)

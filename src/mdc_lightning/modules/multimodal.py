@@ -43,7 +43,8 @@ class MultimodalChain(MDCModule):
         hidden: The network's width; by default 64 for the chain and 256 for ``pay_once``.
         penalty: The paper's λ, on the heads' weights and the expected cost.
         noise: The spread of the noise that is added to the standardised features in training.
-        sure_of: In ``pay_once``, whether ``confidence`` is that of the least sure ``label``, or of the whole ``row``.
+        sure_of: In ``pay_once``, whether ``confidence`` is that of the whole ``row``, or by default of the least sure
+            ``label``.
     """
 
     structure: ClassVar = ("modalities", "mode", "hidden")
@@ -61,7 +62,7 @@ class MultimodalChain(MDCModule):
         hidden: int | None = None,
         penalty: float = 0.01,
         noise: float = 0.5,
-        sure_of: Literal["label", "row"] = "label",
+        sure_of: Literal["label", "row"] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
@@ -109,6 +110,9 @@ class MultimodalChain(MDCModule):
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
+        check(
+            self.data.knows_rows or isinstance(self.network, PayOnce), "per_label needs a Dataset that can be indexed."
+        )
         # A fresh sample each epoch keeps the cost of a step the same for any size of table.
         train = self.prepared.rows("train")
         rows = train[torch.randperm(len(train))[:_REFERENCES].numpy()]
@@ -126,7 +130,7 @@ class MultimodalChain(MDCModule):
         rows = rows[:: math.ceil(len(rows) / _THRESHOLD_ROWS)]
         inputs = {FEATURES: torch.from_numpy(self.prepared.inputs[FEATURES][rows]).to(self.device)}
         predict_at = partial(self.predict, inputs, None)
-        self.threshold.fill_(self.spending.choose_threshold(predict_at, self.prepared.target[rows]))
+        self.threshold.fill_(self.spending.choose_threshold(predict_at, self.prepared.target[rows], self.labels))
         super().fit_decisions()
 
     def optimisation(self) -> OptimizerLRScheduler:

@@ -1,6 +1,6 @@
 """Optimisers, and the one learning-rate schedule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import torch
@@ -48,6 +48,15 @@ class Muon(torch.optim.AdamW):
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
         direction = gradient.lerp(state["momentum"].lerp_(gradient, 0.1), 0.9)
         weight.mul_(1 - rate * decay).sub_(orthogonalise(direction.flatten(1)).view(weight.shape), alpha=rate)
+
+
+def scale_rate(optimizer: torch.optim.Optimizer, weights: Iterable[Tensor], scale: float) -> None:
+    """Move some weights into groups of their own, with a multiple of the learning rate that they had."""
+    chosen = set(weights)
+    for group in list(optimizer.param_groups):
+        moved = [weight for weight in group["params"] if weight in chosen]
+        group["params"] = [weight for weight in group["params"] if weight not in chosen]
+        optimizer.add_param_group(group | {"params": moved, "lr": scale * group["lr"]})
 
 
 def create_optimizer(

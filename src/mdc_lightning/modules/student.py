@@ -78,7 +78,7 @@ class FusionStudent(MultiEmbedding):
         for teacher in self.teachers:
             teacher.to(self.device)
         keep = self.hparams["keep_teacher_outputs"]
-        if keep or (keep is None and not (self.data.augments or self.augment)):
+        if self.data.knows_rows and (keep or (keep is None and not (self.data.augments or self.augment))):
             for batch in self.prepared.batches(self.prepared.rows("train")):
                 teacher_outputs = self._teach(on_device(batch.inputs, self.device))
                 self._kept = self._kept or [x.new_zeros(len(self.prepared.target), x.shape[1]) for x in teacher_outputs]

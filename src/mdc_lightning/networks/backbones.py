@@ -1,12 +1,13 @@
 """What turns a photo or a feature row into a vector: any timm model, ``small`` or ``mlp``."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mdc_lightning.errors import InputError, check, choices, listed
+from mdc_lightning.networks import own
+from mdc_lightning.networks.hub import split_arguments
 from mdc_lightning.networks.views import Normalise, split_view
 
 DENSE_WIDTH = 256
@@ -27,15 +28,32 @@ def _dense(inputs: int, dropout: float) -> list[nn.Module]:
     ]
 
 
+class _AverageTo(nn.Module):
+    """``AdaptiveAvgPool2d`` as two matrix products. The stock one fails on a Mac, and is not deterministic on CUDA."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def _weights(self, length: int, like: Tensor) -> Tensor:
+        """``(size, length)``."""
+        pixels, bins = (torch.arange(count, device=like.device) for count in (length, self.size))
+        starts, ends = bins * length // self.size, ((bins + 1) * length + self.size - 1) // self.size
+        return ((starts[:, None] <= pixels) & (pixels < ends[:, None])).to(like.dtype) / (ends - starts)[:, None]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self._weights(maps.shape[2], maps) @ maps @ self._weights(maps.shape[3], maps).T
+
+
 def small_net(shape: tuple[int, ...], dropout: float) -> nn.Module:
     """Four convolutions, ending in a 4×4 map that is flattened rather than averaged: position often matters."""
     stride, padding = (1, 2) if min(shape[:2]) <= 32 else (2, 1)
     return nn.Sequential(
-        *_block(nn.Conv2d(3, 24, 4, stride, padding, bias=False)),
+        *_block(nn.Conv2d(shape[2], 24, 4, stride, padding, bias=False)),
         *_block(nn.Conv2d(24, 64, 3, padding=1, bias=False)),
         *_block(nn.Conv2d(64, 128, 3, padding=1, bias=False)),
         *_block(nn.Conv2d(128, 128, 3, padding=1, bias=False), pool=False),
-        nn.Identity() if shape[:2] in ((32, 32), (64, 64)) else nn.AdaptiveAvgPool2d(4),
+        nn.Identity() if shape[:2] in ((32, 32), (64, 64)) else _AverageTo(4),
         nn.Flatten(),
         *_dense(128 * 4 * 4, dropout),
     )
@@ -52,7 +70,7 @@ _WHICH = "'mlp' is for feature tables, and 'small' and timm's models for photos.
 
 
 def create_backbone(
-    name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool | Path = False
+    name: str, shape: tuple[int, ...], dropout: float = 0.0, pretrained: bool | Path = False, address: str | None = None
 ) -> nn.Module:
     """Build a backbone.
 
@@ -61,7 +79,10 @@ def create_backbone(
         shape: Of one input: ``(height, width, 3)`` or ``(features,)``.
         dropout: Near its end.
         pretrained: Load timm's weights, or those in this file.
+        address: Load those of this ``hf-hub:`` or ``local-dir:`` name, which has the same architecture.
     """
+    if name.startswith(own.PREFIX):
+        return own.borrow(name)
     if "+" in name:
         return Branches(_branch(part, shape, dropout, bool(pretrained)) for part in name.split("+"))
     if len(shape) == 3 and "@" in name:
@@ -76,18 +97,19 @@ def create_backbone(
 
     import timm  # A second that the built-in backbones need not wait.
 
+    name, options = split_arguments(name)
     # Registered names only: a hub address stored in a checkpoint would be fetched on loading.
     if ":" in name or not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}. {choices(name, ['small', *timm.list_models()])}")
     try:
         config = timm.get_pretrained_cfg(name)
-        options: dict[str, Any] = {}
+        options |= {} if shape[2] == 3 else {"in_chans": shape[2]}
         if config and config.fixed_input_size:
             options["img_size"] = shape[0] if shape[0] == shape[1] else shape[:2]
         if isinstance(pretrained, Path):
             options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
         network = timm.create_model(
-            name, pretrained=bool(pretrained), num_classes=0, drop_rate=dropout or None, **options
+            address or name, pretrained=bool(pretrained or address), num_classes=0, drop_rate=dropout or None, **options
         )
     except (OSError, RuntimeError, AssertionError, KeyError) as error:
         raise InputError(

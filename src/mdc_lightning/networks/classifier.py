@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from mdc_lightning.errors import InputError
+from mdc_lightning.inputs.photo import is_photo_entry
 from mdc_lightning.losses.imbalance import COSINE_SCALE
+from mdc_lightning.networks import own
 from mdc_lightning.networks.albums import mean_over_photos
 from mdc_lightning.networks.backbones import DENSE_WIDTH, create_backbone, mlp, normalisation
 from mdc_lightning.networks.small_maps import probe, shortcut_small_maps
@@ -45,6 +47,7 @@ class Classifier(nn.Module):
         project: Give each dimension its own embedding space.
         cosine: Per dimension, whether its head is a :class:`CosineHead`.
         dropout: In the backbone.
+        instance: The backbone itself, where it is the user's own and is to be trained in place.
     """
 
     def __init__(
@@ -55,22 +58,28 @@ class Classifier(nn.Module):
         project: bool = False,
         cosine: Sequence[bool] | None = None,
         dropout: float = 0.0,
+        instance: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.name, self.shapes = backbone, dict(shapes)
         self.main = next(iter(self.shapes))
-        self.photo_entries = [name for name, own in self.shapes.items() if len(own) >= 3]
+        self.photo_entries = list(filter(is_photo_entry, self.shapes))
         others = [name for name in self.shapes if name not in (self.main, *self.photo_entries)]
-        shape = self.shapes[self.main][-3:]
-        self.backbone = create_backbone(backbone, shape, dropout)
-        self.normalise = normalisation(backbone, self.backbone, shape)
-        example = self.normalise(example_batch({self.main: shape})[self.main])
+        self.is_own, shape = backbone.startswith(own.PREFIX), backbone_shape(self.main, self.shapes[self.main])
+        self.backbone = create_backbone(backbone, shape, dropout) if instance is None else instance
+        self.normalise = normalisation(backbone, self.backbone, shape) if self.photo_entries else nn.Identity()
+        example = example_batch({self.main: shape if self.photo_entries else self.shapes[self.main]})[self.main]
+        example = self.normalise(example)
         try:
-            self.backbone_width = probe(self.backbone, example).shape[1]
-        except RuntimeError as error:
-            raise InputError(f"Backbone {backbone!r} cannot take {shape[0]} pixels. Raise image_size.") from error
-        shortcut_small_maps(self.backbone, example)
-        self.backbone.to(memory_format=torch.channels_last)
+            self.backbone_width = probe(self.backbone, example.contiguous()).flatten(1).shape[1]
+        except (RuntimeError, AttributeError) as error:
+            mend = f"It must give one tensor for a batch: {error}" if self.is_own else "Raise image_size."
+            raise InputError(
+                f"Backbone {backbone!r} cannot take inputs of {list(example.shape[1:])}. {mend}"
+            ) from error
+        if not self.is_own:  # Other people's code may rely on its layers and its memory layout as they are.
+            shortcut_small_maps(self.backbone, example)
+            self.backbone.to(memory_format=torch.channels_last)
         # Backbones that stand side by side each keep the side networks that they were trained with.
         self.side_entries = [name for _ in backbone.split("+") for name in others]
         self.sides = nn.ModuleList(mlp(self.shapes[name], dropout) for name in self.side_entries)
@@ -86,13 +95,14 @@ class Classifier(nn.Module):
 
     def look(self, values: Tensor) -> Tensor:
         """What the backbone makes of single photos, or of feature rows."""
-        return self.backbone(self.normalise(values))
+        values = self.normalise(values)
+        return self.backbone(values.contiguous()).flatten(1) if self.is_own else self.backbone(values)
 
     def features(self, inputs: Mapping[str, Tensor] | Tensor) -> Tensor:
         """``(rows, width)``: what the heads share. A network with one entry also takes the bare tensor."""
         named = {self.main: inputs} if isinstance(inputs, Tensor) else inputs
         photos = [named[name] for name in self.photo_entries]
-        if len(photos) > 1 or named[self.main].ndim > 4:
+        if len(photos) > 1 or (photos and photos[0].ndim > 4):
             shared = mean_over_photos(self.look, photos)
         else:
             shared = self.look(named[self.main])
@@ -105,12 +115,19 @@ class Classifier(nn.Module):
         return Outputs([head(e) for head, e in zip(self.heads, embeddings, strict=True)], embeddings)
 
 
+def backbone_shape(entry: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What :func:`create_backbone` must be told of an entry: a photo's axes, with the channels last."""
+    if is_photo_entry(entry):
+        return shape[-3:]
+    return (*shape[1:], shape[0]) if len(shape) == 3 else shape
+
+
 def example_batch(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
     """Two arbitrary rows of these shapes."""
     example = {}
     for name, shape in shapes.items():
         values = torch.randint(256, (2, *shape), generator=torch.Generator().manual_seed(0))
-        example[name] = values.byte() if len(shape) >= 3 else values / 128 - 1
+        example[name] = values.byte() if is_photo_entry(name) else values / 128 - 1
     return example
 
 

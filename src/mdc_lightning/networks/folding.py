@@ -17,7 +17,7 @@ def folded(network: Classifier, keep_embeddings: bool = False) -> Classifier:
     """Fold BatchNorm into the layer before it and, unless embeddings are wanted, projections into heads."""
     network = deepcopy(network).cpu().eval()
     candidate, example = deepcopy(network), network.example()
-    for layer, name in _feeders(candidate, example):
+    for layer, name in [] if network.is_own else _feeders(candidate, example):
         _absorb(layer, candidate.get_submodule(name))
         candidate.set_submodule(name, nn.Identity())
     # Hooks cannot see a second use of a layer's output, as in a dense block. Comparing the results can.

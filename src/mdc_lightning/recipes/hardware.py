@@ -18,7 +18,12 @@ def one_process(trainer: Mapping[str, Any]) -> dict[str, Any]:
     devices = trainer.get("devices")
     if isinstance(devices, str) and "," in devices:
         devices = [int(index) for index in devices.split(",") if index.strip()]
-    return {"devices": devices[:1] if isinstance(devices, list) else 1, "num_nodes": 1, "strategy": "auto"}
+    return {
+        "devices": devices[:1] if isinstance(devices, list) else 1,
+        "num_nodes": 1,
+        "strategy": "auto",
+        "plugins": None,
+    }
 
 
 def first_device(trainer: Mapping[str, Any]) -> str:

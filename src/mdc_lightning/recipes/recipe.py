@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.modules import MDCModule
-from mdc_lightning.modules.base import sources
+from mdc_lightning.modules.peers import sources
 from mdc_lightning.recipes.schedule import Schedule
 from mdc_lightning.recipes.settings import Settings, find_class, merged
 

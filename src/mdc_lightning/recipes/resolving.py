@@ -11,10 +11,21 @@ from mdc_lightning.errors import check, choices, note
 from mdc_lightning.files import slug
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.networks.encoder import WeightsUnavailable
-from mdc_lightning.recipes.hardware import HARDWARE, on_gpu
+from mdc_lightning.networks.hub import suited_size
+from mdc_lightning.recipes.hardware import HARDWARE, first_device, on_gpu
 from mdc_lightning.recipes.recipe import REFERENCE, Recipe, Stage, Tracking, Tuning
 from mdc_lightning.recipes.schedule import Schedule
-from mdc_lightning.recipes.settings import Settings, accepted, checked, completed, find_class, merged, nested, read_yaml
+from mdc_lightning.recipes.settings import (
+    Settings,
+    accepted,
+    checked,
+    completed,
+    find_class,
+    lend_backbone,
+    merged,
+    nested,
+    read_yaml,
+)
 from mdc_lightning.recipes.sources import complete_data, create_data, data_settings, is_yaml
 
 _SHIPPED = Path(__file__).parent
@@ -81,6 +92,13 @@ def resolve(
     template = _variant_for(template, own_data, overrides)
     data = complete_data(merged(_applicable(template.get("data", {}), own_data), own_data))
     stages = _stage_settings(template, overrides)
+    for stage in stages.values():
+        if isinstance(backbone := stage["model"].get("backbone"), dict):  # A finished stage is only loaded.
+            lend_backbone(backbone)
+    is_size_given = "image_size" in own_data or template.get("data", {}).get("image_size") or data.get("init_from")
+    sizes = {suited_size(stage["model"]) for stage in stages.values() if "backbone" in stage["model"]}
+    if _has_photos(data) and not is_size_given and len(sizes) == 1:  # Methods that are compared share their photos.
+        data["image_size"] = sizes.pop() or data["image_size"]
     general = merged(template, {key: value for key, value in overrides.items() if key not in (*_SHARED, "stages")})
     tune = Tuning(**checked(Tuning, general.get("tune", {}), "tune"))
     wandb = Tracking(**checked(Tracking, general.get("wandb", {}), "wandb"))
@@ -88,6 +106,7 @@ def resolve(
     if _has_photos(data) and not data.get("init_from"):  # A parent brings its weights.
         _fetch_weights(stages)
     module = create_data(data)
+    module.device = first_device(next(iter(stages.values()))["trainer"])
     note(module.roles.describe())
     expanded, groups = _expand(stages, list(module.cells))
     methods = {title: _members(names, groups) for title, names in general.get("methods", {}).items()}

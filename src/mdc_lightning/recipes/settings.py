@@ -10,9 +10,11 @@ from typing import Any
 
 import yaml
 from jsonargparse import ArgumentParser
+from torch.nn import Module
 
 from mdc_lightning.errors import InputError, check, choices
 from mdc_lightning.modules.classes import public_path, subclasses
+from mdc_lightning.networks.own import lend
 
 Settings = dict[str, Any]
 
@@ -122,6 +124,14 @@ def with_objects(kind: type, settings: Settings) -> Settings:
         parser = _parser(kind)
         objects = parser.instantiate_classes(parser.parse_object(merged(settings)))
     return settings | {name: objects[name] for name in named}
+
+
+def lend_backbone(named: str | Settings) -> None:
+    """Build a user's own backbone from its class path, or that and its ``init_args``, for checkpoints to be opened."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--backbone", type=Module)
+    with plain_errors():
+        lend(parser.instantiate_classes(parser.parse_object({"backbone": named})).backbone)
 
 
 def completed(settings: Settings, base: type, section: str) -> Settings:

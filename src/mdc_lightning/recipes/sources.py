@@ -12,6 +12,7 @@ from mdc_lightning.inputs.paths import holds_images
 from mdc_lightning.migrations import migrate_data_settings
 from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml, with_objects
 from mdc_lightning.tables.benchmark_formats import is_described
+from mdc_lightning.tables.frames import is_saved_frame
 from mdc_lightning.tables.markers import as_markers
 from mdc_lightning.tables.reading import find_column, read_head
 
@@ -33,7 +34,8 @@ def data_settings(source: str | Path, given: Settings) -> Settings:
         return merged(_saved_settings(path), given)
     photos = _photo_settings(path, given)
     kind = "FeatureTableDataModule" if photos is None else "ImageTableDataModule"
-    return merged({"class_path": kind, "table": str(path)}, photos, given)
+    root = {"root": "."} if photos is not None and is_saved_frame(path) else {}
+    return merged({"class_path": kind, "table": str(path)}, root, photos, given)
 
 
 def _saved_settings(path: Path) -> Settings:
