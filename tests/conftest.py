@@ -8,7 +8,7 @@ if not os.environ.get("MDC_TEST_DOWNLOADS"):
 
 import pytest
 import torch
-from helpers import TINY, make_features, make_photos, weights_for
+from helpers import QUICK, TINY, make_features, make_photos, weights_for
 
 from mdc_lightning.cli import main
 from mdc_lightning.errors import note
@@ -47,6 +47,23 @@ def tiny(tmp_path_factory):
     for name in ("test_vit", "test_efficientnet"):
         weights_for(name, folder / name)
     return {"model.encoder": "test_vit", "model.weights": str(folder)}
+
+
+@pytest.fixture
+def best(tiny):
+    network = {"stages.pretrained.model.backbone": "test_vit@32", "stages.pretrained.model.backbone_lr": 1e-3}
+    return tiny | QUICK | network | {"trainer.max_epochs": 2}
+
+
+@pytest.fixture
+def compact(tiny):
+    return QUICK | {
+        "model.weights": tiny["model.weights"],
+        "stages.teacher.model.backbone": "test_vit@32",
+        "stages.teacher.model.backbone_lr": 2e-3,
+        "stages.student.model.backbone": "test_efficientnet@32",
+        "trainer.max_epochs": 6,
+    }
 
 
 @pytest.fixture(scope="session")

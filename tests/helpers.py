@@ -22,6 +22,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the benchmark dat
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "NA": (30, 30, 200)}
 TINY = ["--model.backbone=small", "--data.image_size=8", "--data.shift=1", "--data.batch_size=16"]
+QUICK = {"data.val_fraction": 0.3, "data.batch_size": 16, "data.min_image_size": 32, "data.shift": 1}
 
 
 def make_photos(folder, rows=121, seed=0):

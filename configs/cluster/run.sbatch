@@ -10,4 +10,5 @@
 #SBATCH --requeue
 set -euo pipefail
 
-srun mdc run "$@" --trainer.devices "$SLURM_NTASKS_PER_NODE" --trainer.num_nodes "$SLURM_JOB_NUM_NODES"
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" \
+    mdc run "$@" --trainer.devices "$SLURM_NTASKS_PER_NODE" --trainer.num_nodes "$SLURM_JOB_NUM_NODES"

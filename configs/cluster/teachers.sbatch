@@ -8,5 +8,6 @@
 #SBATCH --requeue
 set -euo pipefail
 
-srun mdc fit --config configs/methods/teacher.yaml --model.dimension "$SLURM_ARRAY_TASK_ID" \
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" \
+    mdc fit --config configs/methods/teacher.yaml --model.dimension "$SLURM_ARRAY_TASK_ID" \
     --out "$1/teacher-$SLURM_ARRAY_TASK_ID" "${@:2}"

@@ -24,25 +24,6 @@ from mdc_lightning.networks.cpu_training import adapt_to_cpu_training
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.networks.views import Normalise, View, split_view
 
-QUICK = {"data.val_fraction": 0.3, "data.batch_size": 16, "data.min_image_size": 32, "data.shift": 1}
-
-
-@pytest.fixture
-def best(tiny):
-    network = {"stages.pretrained.model.backbone": "test_vit@32", "stages.pretrained.model.backbone_lr": 1e-3}
-    return tiny | QUICK | network | {"trainer.max_epochs": 2}
-
-
-@pytest.fixture
-def compact(tiny):
-    return QUICK | {
-        "model.weights": tiny["model.weights"],
-        "stages.teacher.model.backbone": "test_vit@32",
-        "stages.teacher.model.backbone_lr": 2e-3,
-        "stages.student.model.backbone": "test_efficientnet@32",
-        "trainer.max_epochs": 6,
-    }
-
 
 def onnx_confidences(model, table, mdc):
     mdc("export", model, "--out=m.onnx")

@@ -103,3 +103,45 @@ def test_the_student_takes_a_teacher_by_artifact_name(paper_run, mdc, monkeypatc
         .module.network.heads[0]
         .weight.equal(load(paper_run / "student-embedding").module.network.heads[0].weight)
     )
+
+
+@pytest.mark.slow
+def test_under_a_sweep_each_stage_has_its_own_run_which_a_resumed_fit_continues(photos):
+    words = ["-m", "mdc_lightning", "run", photos, "--out=run", "--wandb=team/shoes", "--trainer.max_epochs=2", *TINY]
+    sweep = {"WANDB_RUN_ID": "given", "WANDB_SWEEP_ID": "sweep", "WANDB_PROJECT": "shoes"}
+    cut_off = start(*words, "--trainer.max_time={microseconds: 1}", env=sweep)
+    assert "ran out" in cut_off.communicate()[1]
+    records, _ = recorded("run/m-head")
+    shutil.rmtree("run/m-head/wandb")
+    finish(start(*words, env=sweep))
+    first, second, whole = records["run"][0], recorded("run/m-head")[0]["run"][0], recorded("run")[0]["run"][0]
+    assert first.run_id == second.run_id != whole.run_id == "given" and (first.entity, first.project) == (
+        "team",
+        "shoes",
+    )
+    assert [(own.glob_name, own.step_metric) for own in records["metric"] if own.glob_name] == [
+        ("*", "trainer/global_step")
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["_netrc", ".netrc"])
+def test_a_key_that_wandb_finds_is_used(name, tmp_path):
+    """The client gets as far as asking to be online. Its address is a closed port on this machine."""
+    (tmp_path / name).write_text(f"machine 127.0.0.1:9\n  login user\n  password {'a' * 40}\n")
+    (tmp_path / name).chmod(0o644)
+    script = """
+import pathlib, wandb
+from mdc_lightning.recipes.recipe import Tracking
+from mdc_lightning.training.tracking import start_run
+wandb.init = lambda **named: print(named["mode"]) or exit()
+start_run(Tracking("shoes"), pathlib.Path("."), {})
+"""
+    online = {
+        "WANDB_MODE": "online",
+        "WANDB_BASE_URL": "http://127.0.0.1:9",
+        "HOME": str(tmp_path),
+        "WANDB_SILENT": "true",
+    }
+    out, _ = finish(start("-c", script, env=online | {"WANDB_API_KEY": "", "NETRC": ""}))
+    assert out.strip() == "None"

@@ -40,7 +40,8 @@ class InstanceAccuracy(_DimensionMetric):
         self.rows += core.row_counts(self._answers(logits, target), target)
 
     def compute(self) -> Tensor:
-        return self.rows[0].double() / self.rows[1]
+        right, rows = core.precise(self.rows)
+        return right / rows
 
 
 class _ClassCountMetric(_DimensionMetric):

@@ -38,15 +38,20 @@ def class_counts(answers: Tensor, target: Tensor, num_classes: Sequence[int]) ->
     return torch.stack([part.bincount(minlength=dimensions * width) for part in parts]).view(3, -1, width)
 
 
+def precise(values: Tensor) -> Tensor:
+    """In float64; for a Mac's GPU, which has none, on the CPU."""
+    return (values.cpu() if values.device.type == "mps" else values).double()
+
+
 def accuracy(counts: Tensor, per_dimension: bool = False) -> Tensor:
     """The share of labelled cells that are right, from :func:`class_counts`."""
-    hits, _, support = counts.double().sum(2)
+    hits, _, support = precise(counts).sum(2)
     return hits / support if per_dimension else hits.sum() / support.sum()
 
 
 def macro_f1(counts: Tensor, per_class: bool = False) -> Tensor:
     """``(dimensions,)`` macro-F1 over the classes among the targets, from :func:`class_counts`."""
-    hits, predicted, support = counts.double()
+    hits, predicted, support = precise(counts)
     present = (support > 0).sum(1)
     if per_class:
         return (2 * hits / (predicted + support).clamp(min=1)).sum(1) / present
@@ -57,8 +62,9 @@ def macro_f1(counts: Tensor, per_class: bool = False) -> Tensor:
 
 def log_odds(logits: Tensor) -> Tensor:
     """``(rows, classes)`` scores in the order of the softmax probabilities, which never saturate at 1."""
+    logits = precise(logits)
     top, position = logits.max(1, keepdim=True)
-    shifted = logits.double() - top
+    shifted = logits - top
     rest = shifted.scatter(1, position, -torch.inf)
     lead = -rest.logsumexp(1, keepdim=True)
     others = rest.exp_().neg_().add_(1 + (-lead).exp()).log_()

@@ -15,7 +15,7 @@ from mdc_lightning.metrics import core
 
 def instance_accuracy(logits: Sequence[Tensor], target: Tensor) -> Tensor:
     """I-Acc: the share of rows whose labelled cells are all right. A row with no label is left out."""
-    right, rows = core.row_counts(core.answers_of(logits, target), target).double()
+    right, rows = core.precise(core.row_counts(core.answers_of(logits, target), target))
     return right / rows
 
 

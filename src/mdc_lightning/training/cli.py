@@ -3,6 +3,7 @@
 import argparse
 import json
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,21 @@ from mdc_lightning.inference.backend import Request
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.classes import public_path, stored_class
 from mdc_lightning.modules.predictor import as_scores
+from mdc_lightning.networks.hub import suited_size
 from mdc_lightning.outputs import replaceable
+from mdc_lightning.recipes.hardware import first_device
 from mdc_lightning.recipes.recipe import Tracking
 from mdc_lightning.recipes.schedule import Schedule
-from mdc_lightning.recipes.settings import Settings, arguments, find_class, plain_errors, read_yaml, with_objects
+from mdc_lightning.recipes.settings import (
+    Settings,
+    arguments,
+    find_class,
+    lend_backbone,
+    plain_errors,
+    read_yaml,
+    with_objects,
+)
+from mdc_lightning.recipes.sources import is_yaml
 from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.folders import MODEL, fresh_folder
 from mdc_lightning.training.processes import join, on_rank_zero
@@ -51,15 +63,18 @@ class MDCCLI(LightningCLI):
         ckpt_path: The checkpoint that the command names, if any.
         stored: Its hyperparameters.
         folder: Where the command writes.
+        is_stage: Whether the fit is one of a command's several.
     """
 
     model: MDCModule
     datamodule: TableDataModule
+    is_stage = False
 
     def __init__(self, args: ArgsType, run: bool = True) -> None:
         self.args = args
         self.ckpt_path: str | None = None
         self.stored: Settings | None = None
+        self.stored_backbone: str | None = None
         self.fit_parser: LightningArgumentParser | None = None
         strict = {"exit_on_error": False}
         with plain_errors(), quiet_libraries():
@@ -99,6 +114,7 @@ class MDCCLI(LightningCLI):
         assert isinstance(self.args, list)
         # A checkpoint's settings lie over the config's, and the flags over both.
         rest, flags = _split_model_flags(self.args)
+        stored_backbone = None
         if path := _find_ckpt_path(rest):
             checkpoint = read_checkpoint(path)
             check(
@@ -107,14 +123,24 @@ class MDCCLI(LightningCLI):
             )
             self.stored, kind = checkpoint["hyper_parameters"], stored_class(checkpoint, MDCModule)
             settings = {key: value for key, value in checkpoint["hyper_parameters"].items() if key != "spec"}
+            stored_backbone = settings.pop("backbone", None)  # The parser would import a class that it names.
             flags = ["--model", json.dumps({"class_path": public_path(kind), "init_args": settings}), *flags]
         self.config = parser.parse_args([*rest, *flags])
         options = self.options
         check(options.model, "Name a model: --config configs/methods/m_head.yaml, --model MultiHead, or --ckpt_path.")
         # LightningCLI must not see the path, or it would import whatever class the checkpoint names.
         self.ckpt_path = options.pop("ckpt_path", None)
-        if not options.get("data.init_args.init_from") and (parent := options.get("model.init_args.init_from")):
-            options["data.init_args.init_from"] = parent
+        data, model = (options.get(f"{section}.init_args") or Namespace() for section in ("data", "model"))
+        if "init_from" in data:
+            data.init_from = data.init_from or model.get("init_from")
+        # Only a flag overrides the checkpoint's backbone. A config may name the class of one of the user's own.
+        is_flagged = any("backbone" in flag.partition("=")[0].split(".") for flag in flags)
+        if stored_backbone and not is_flagged:
+            if isinstance(model.backbone, Namespace):
+                lend_backbone(model.backbone.as_dict())
+            self.stored_backbone = stored_backbone
+        if "image_size" in data and not _names_image_size(rest) and (size := suited_size(model.as_dict())):
+            data.image_size = size
 
     @property
     def options(self) -> Namespace:
@@ -125,19 +151,20 @@ class MDCCLI(LightningCLI):
         self.config_init = self.parser.instantiate_classes(self.config)
         self.objects = self.config_init[self.subcommand] if self.subcommand else self.config_init
         self.datamodule = self.create_data()
+        self.datamodule.device = first_device(vars(self.objects.trainer))
         kind, settings = find_class(self.objects.model.class_path, MDCModule), self.objects.model
         spec = self.stored["spec"] if self.stored else self.datamodule.spec
         given = with_objects(kind, settings.get("init_args", Namespace()).as_dict()) | settings.get("dict_kwargs", {})
         for name in filter(self.objects.get, _OPTIMISATION):
             check(name in given, f"A {kind.__name__} takes no --{name}.")
             given[name] = self.objects[name]
-        self.model = kind(spec, **given)
+        self.model = kind(spec, **given | ({"backbone": self.stored_backbone} if self.stored_backbone else {}))
         self.trainer = self.instantiate_trainer()
 
     def create_data(self) -> TableDataModule:
         data = self.objects.data
         if not self.stored:
-            note(data.roles.describe())
+            note(data.describe())
         return data
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -156,12 +183,16 @@ class MDCCLI(LightningCLI):
         """What ``mdc fit --config`` needs to repeat this fit."""
         assert self.fit_parser is not None
         config = yaml.safe_load(self.fit_parser.dump(self.options, skip_none=False))
+        if self.stored_backbone and not config["model"]["init_args"]["backbone"]:
+            config["model"]["init_args"]["backbone"] = self.stored_backbone
         return {key: value for key, value in config.items() if key not in _NOT_SAVED}
 
     def fit(self, **_: Any) -> None:
         config, tracking = self.saved_config(), self.objects.wandb
         with quiet_libraries():
-            fit_stage(self.trainer, self.model, self.datamodule, self.folder, config, tracking, self.ckpt_path)
+            fit_stage(
+                self.trainer, self.model, self.datamodule, self.folder, config, tracking, self.ckpt_path, self.is_stage
+            )
 
     def after_fit(self) -> None:
         on_rank_zero(lambda: print(self.folder / MODEL))
@@ -203,6 +234,8 @@ class StageCLI(MDCCLI):
         data_settings: Those that it was made from, for the saved config.
     """
 
+    is_stage = True
+
     def __init__(self, config: Settings, data: TableDataModule, data_settings: Settings) -> None:
         self.datamodule, self.data_settings = data, data_settings
         super().__init__(config, run=False)
@@ -221,17 +254,31 @@ class StageCLI(MDCCLI):
         return super().saved_config() | {"data": data}
 
 
-def _find_ckpt_path(args: list[str]) -> str | None:
-    """The checkpoint that a command line names, itself or in a config. The real parser tells any mistakes."""
-    scout = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+def _scout(args: list[str]) -> tuple[str | None, list[Settings]]:
+    """A command line's checkpoint and its configs, the last first. The real parser tells any mistakes."""
+    scout, configs = argparse.ArgumentParser(add_help=False, exit_on_error=False), []
     scout.add_argument("--ckpt_path")
     scout.add_argument("-c", "--config", action="append", default=[])
     found, _ = scout.parse_known_args(args)
-    path = found.ckpt_path
     for config in reversed(found.config):
         with suppress(InputError):
-            path = path or read_yaml(config).get("ckpt_path")
+            configs.append(read_yaml(config))
+    return found.ckpt_path, configs
+
+
+def _find_ckpt_path(args: list[str]) -> str | None:
+    """The checkpoint that a command line names, itself or in a config."""
+    path, configs = _scout(args)
+    path = next(filter(None, [path, *(config.get("ckpt_path") for config in configs)]), None)
     return None if path == "null" else path
+
+
+def _names_image_size(args: list[str]) -> bool:
+    in_a_config = any("image_size" in (config.get("data") or {}) for config in _scout(args)[1])
+    in_a_file = any(is_yaml(word.rpartition("=")[2]) for word in args if word.startswith("--data=")) or any(
+        flag == "--data" and is_yaml(value) for flag, value in pairwise(args)
+    )
+    return in_a_config or in_a_file or any("image_size" in word for word in args)
 
 
 def _split_model_flags(args: list[str]) -> tuple[list[str], list[str]]:

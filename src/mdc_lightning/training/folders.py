@@ -154,6 +154,10 @@ def _difference(old: Any, new: Any, path: tuple[str, ...] = ()) -> str | None:
             if not ignored and (change := _difference(old.get(key), new.get(key), (*path, key))):
                 return change
         return None
-    if old == new or (path[-1] == "missing" and as_markers(old) == as_markers(new)):
+    if (
+        old == new
+        or (path[-1] == "pretrained" and not old and not new)
+        or (path[-1] == "missing" and as_markers(old) == as_markers(new))
+    ):
         return None
     return f"{name} differs" if dict in (type(old), type(new)) else f"{name} was {old!r}, and is now {new!r}"

@@ -44,7 +44,9 @@ class Pipeline:
     def variant(self, name: str, seed: int | None = None, **data: Any) -> Self:
         """The same stages in a subfolder, with another seed or other data settings."""
         recipe = replace(self.recipe, seed=self.recipe.seed if seed is None else seed, data=self.recipe.data | data)
-        return type(self)(recipe, create_data(recipe.data) if data else self.data, self.folder / name)
+        module = create_data(recipe.data) if data else self.data
+        module.device = self.data.device
+        return type(self)(recipe, module, self.folder / name)
 
     def with_stage(self, name: str, stage: Stage) -> Self:
         """The same pipeline with a stage added or replaced."""

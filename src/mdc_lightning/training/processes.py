@@ -1,19 +1,26 @@
 """Several processes running one command: joining them early, and the steps that only one should take."""
 
+import atexit
 import os
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch.distributed as dist
 from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import ClusterEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.recipes.hardware import HARDWARE
+from mdc_lightning.recipes.settings import with_objects
+from mdc_lightning.training.slurm import reconcile_with_slurm
 
 T = TypeVar("T")
+
+_REFUSED_STRATEGIES = ("spawn", "fork", "notebook", "fsdp", "deepspeed", "modelparallel")
 
 
 @dataclass
@@ -33,18 +40,17 @@ def join(trainer: Mapping[str, Any]) -> None:
     """
     if dist.is_initialized():
         return
-    strategy = trainer.get("strategy")
-    check(
-        not any(word in str(strategy) for word in ("spawn", "fork", "notebook")),
-        f"trainer.strategy is {strategy!r}; the command line needs 'ddp' or 'auto'.",
-    )
     hardware: dict[str, Any] = {"devices": 1} | {k: trainer[k] for k in HARDWARE if k in trainer}
+    cluster = _cluster_settings(trainer)
+    if not cluster["plugins"]:
+        reconcile_with_slurm(hardware.get("num_nodes", 1))
     try:
-        first = Trainer(**hardware, barebones=True)
+        first = Trainer(**hardware, **cluster, barebones=True)
         if first.world_size > 1 and first.strategy.launcher:
             first.strategy.launcher.launch(first.strategy.setup_environment, trainer=first)
             # The others may wait for hours while rank 0 fits a classical method.
             _team.group = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+            atexit.register(_leave)
     except (MisconfigurationException, ValueError) as error:
         raise InputError(f"The trainer settings {hardware} do not fit this machine: {error}") from error
     started = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
@@ -52,6 +58,31 @@ def join(trainer: Mapping[str, Any]) -> None:
         started == 1 or first.world_size > 1,
         f"{started} processes were started for one device. Set --trainer.devices and --trainer.num_nodes to match.",
     )
+
+
+def _leave() -> None:
+    """Stop gloo's threads while Python still can. Left to the very end, they sometimes abort a finished process."""
+    _team.group = None
+    if dist.is_initialized() and dist.get_backend() == "gloo":  # Lightning does this for NCCL.
+        dist.destroy_process_group()
+
+
+def _cluster_settings(trainer: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's strategy and cluster environment, as objects of their own for the Trainer that joins the processes."""
+    given = with_objects(Trainer, {key: trainer[key] for key in ("strategy", "plugins") if trainer.get(key)})
+    strategy, plugins = given.get("strategy", "auto"), given.get("plugins", [])
+    name = (
+        strategy if isinstance(strategy, str) else f"{type(strategy).__name__} {getattr(strategy, '_start_method', '')}"
+    )
+    check(
+        not any(word in name.lower() for word in _REFUSED_STRATEGIES),
+        f"trainer.strategy is {name.strip()!r}. The command line needs 'auto', 'ddp' or a DDPStrategy: it starts its "
+        "processes once, and fits each decision rule on a whole model in the first.",
+    )
+    environments = [
+        own for own in (plugins if isinstance(plugins, list) else [plugins]) if isinstance(own, ClusterEnvironment)
+    ]
+    return deepcopy({"strategy": strategy, "plugins": environments or None})
 
 
 def on_rank_zero(step: Callable[[], T]) -> T:

@@ -140,6 +140,7 @@ def fit_stage(
     config: dict[str, Any],
     tracking: Tracking,
     ckpt_path: str | None = None,
+    is_stage: bool = False,
 ) -> None:
     """Fit, from the folder's last checkpoint if it has one, and leave ``model.ckpt`` as the sign of success."""
     prepared = data.prepared_for(module.schema, module.provenance, fitting=True)
@@ -151,7 +152,7 @@ def fit_stage(
         run = None
         if tracking.project:
             if trainer.is_global_zero:
-                run = stack.enter_context(start_run(tracking, folder, config))
+                run = stack.enter_context(start_run(tracking, folder, config, is_stage))
             trainer.loggers = [*trainer.loggers, WandbLogger(experiment=run, save_dir=folder)]
         try:
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if broken else ckpt_path)

@@ -1,43 +1,59 @@
 """Weights & Biases: one run per stage. Nothing is sent unless a project is named."""
 
-import netrc
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import pandas as pd
 
 from mdc_lightning.checkpoints import ARTIFACT
 from mdc_lightning.errors import note, require
-from mdc_lightning.files import digest
+from mdc_lightning.files import digest, write_text
 from mdc_lightning.modules import MDCModule
-from mdc_lightning.modules.base import sources
+from mdc_lightning.modules.peers import sources
 from mdc_lightning.recipes.recipe import Recipe, Tracking
 from mdc_lightning.reporting.findings import class_table, confusions, disagreements
 from mdc_lightning.training.folders import read_record
 
+_RUN_ID = "wandb-id.txt"
+_STEP = "trainer/global_step"
 
-def start_run(tracking: Tracking, folder: Path, config: dict[str, Any]) -> Any:
-    """Begin a run of its own for a folder. With no API key it is offline, rather than waiting for a login."""
+
+def start_run(tracking: Tracking, folder: Path, config: dict[str, Any], is_stage: bool = False) -> Any:
+    """Begin a folder's run, or go on with it. With no API key it is offline, rather than waiting for a login.
+
+    An id that the environment gives, as a sweep does, is for the command as a whole, and never for one of its stages.
+    """
     wandb = require("wandb", "wandb")
     settings = wandb.setup().settings
-    unattended = settings.mode == "online" and not _has_key(settings)
+    unattended = settings.mode == "online" and not wandb.run and not wandb.login(prompt=False, verify=False)
     if unattended:
         note(f"W&B has no API key, so it logs offline. Upload later with: wandb sync {folder}/wandb/offline-*")
-    return wandb.init(
-        project=tracking.project,
-        entity=tracking.entity,
-        group=tracking.group,
-        name=folder.name,
-        dir=folder.absolute(),
-        config=config,
-        mode="offline" if unattended else None,
-        reinit="create_new",
-        settings=wandb.Settings(quiet=True, console="off"),
-    )
+    team, _, project = str(tracking.project).rpartition("/")
+    given, saved = (settings.run_id, settings.sweep_id), folder / _RUN_ID
+    if is_stage:
+        settings.run_id = settings.sweep_id = None
+    try:
+        run = wandb.init(
+            project=project,
+            entity=tracking.entity or team or None,
+            group=tracking.group,
+            name=folder.name,
+            id=saved.read_text(encoding="utf-8") if saved.exists() and not settings.run_id else None,
+            resume="allow" if settings.mode == "online" and not unattended else None,
+            dir=folder.absolute(),
+            config=config,
+            mode="offline" if unattended else None,
+            reinit="create_new",
+            settings=wandb.Settings(quiet=True, console="off"),
+        )
+    finally:
+        settings.run_id, settings.sweep_id = given
+    write_text(saved, run.id)
+    run.define_metric(_STEP)
+    run.define_metric("*", step_metric=_STEP, step_sync=True)
+    return run
 
 
 def log_stage(run: Any, module: MDCModule, checkpoint: Path, photos: bool) -> None:
@@ -78,14 +94,6 @@ def log_results(recipe: Recipe, folder: Path, results: dict[str, Any] | pd.DataF
         with start_run(recipe.wandb, folder, recipe.to_dict()) as run:
             is_table = isinstance(results, pd.DataFrame)
             run.log({"comparison": require("wandb", "wandb").Table(dataframe=results)} if is_table else results)
-
-
-def _has_key(settings: Any) -> bool:
-    if settings.api_key or settings.identity_token_file:
-        return True
-    with suppress(OSError, netrc.NetrcParseError):
-        return netrc.netrc(os.environ.get("NETRC")).authenticators(urlparse(settings.base_url).netloc) is not None
-    return False
 
 
 def _safe(name: str) -> str:
