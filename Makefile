@@ -26,8 +26,11 @@ test-quick: install
 test-download: install
 	MDC_TEST_DOWNLOADS=1 $(BIN)/pytest --quiet -m download
 
-test-gpu: install
-	$(BIN)/pytest -m gpu
+# It installs nothing, since a GPU node may have no network. Without a .venv, it uses the active environment.
+test-gpu: RUN = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+test-gpu:
+	$(RUN) -m pytest -m gpu --numprocesses auto --maxprocesses 6 --quiet
+	$(RUN) benchmarks/speed.py random epoch
 
 lint: install
 	$(BIN)/ruff check

@@ -28,7 +28,8 @@ def with_lone_network():
     """The recipe, with the student's network, framing and schedule once more, but no teacher."""
     recipe = read_recipe("compact")
     teacher, student = recipe["images"]["stages"].values()
-    model = {key: value for key, value in student["model"].items() if key != "teachers"} | {"class_path": "FineTuned"}
+    model = {key: value for key, value in student["model"].items() if key not in ("teachers", "mixed_share")}
+    model["class_path"] = "FineTuned"
     recipe["images"]["stages"] = {"teacher": teacher, "alone": student | {"model": model}, "student": student}
     recipe["images"]["methods"] = {"Alone": "alone"}
     recipe["gpu"]["stages"]["alone"] = recipe["gpu"]["stages"]["student"]

@@ -1,6 +1,8 @@
 """Time each job beside its plain version, in one run. On a machine with a GPU, training uses it.
 
-python benchmarks/speed.py footwear/labels.csv [epoch modules metrics prediction decoding]
+python benchmarks/speed.py footwear/labels.csv [epoch modules dataset metrics prediction decoding]
+
+The word `random` in the table's place makes as many thumbnails of noise.
 """
 
 import argparse
@@ -11,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import pandas as pd
 import plain
 import torch
 from PIL import Image
@@ -18,7 +21,7 @@ from pytorch_lightning import Callback, Trainer
 
 from mdc_lightning import metrics as ours
 from mdc_lightning.checkpoints import write_checkpoint
-from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.data import DatasetDataModule, ImageTableDataModule
 from mdc_lightning.inputs.images import load_image
 from mdc_lightning.modules import MultiHead
 from mdc_lightning.training.cli import MDCCLI
@@ -103,6 +106,38 @@ def epoch(data, scratch):
     show("M-Head: from the call to the end of the first epoch", their_cold, my_cold)
 
 
+def dataset(data, scratch):
+    """The same Dataset, workers, network and precision on both sides, without our rewrite of small convolutions."""
+    rows, classes = (
+        data.rows("train")[:2560],
+        dict(zip(data.schema.labels.names, data.schema.labels.classes, strict=True)),
+    )
+    loader = plain.loader(paths(data)[rows].tolist(), data.target[rows], train=True)
+    settings = {"devices": 1, "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    settings |= {"enable_model_summary": False, "max_epochs": 3}
+
+    def seconds(module, source):
+        return median(laps(lambda: Trainer(callbacks=[Laps()], **settings).fit(module, source))[1])
+
+    theirs = seconds(plain.Plain(data.schema.labels.num_classes), loader)
+    for title, train in (("DataLoader", loader), ("Dataset", loader.dataset)):
+        own = DatasetDataModule(classes, train, num_workers=loader.num_workers)
+        show(
+            f"An epoch on a user's {title}",
+            theirs,
+            seconds(MultiHead(own.spec, backbone=plain.Plain([1]).backbone), own),
+        )
+
+
+def random_photos(folder, rows=9000):
+    rng = np.random.default_rng(0)
+    for row in range(rows):
+        Image.fromarray(rng.integers(256, size=(80, 60, 3), dtype=np.uint8)).save(folder / f"{row}.jpg")
+    labels = {f"label_{size}": [f"class {k}" for k in rng.integers(size, size=rows)] for size in (8, 23, 5)}
+    pd.DataFrame({"image": [f"{row}.jpg" for row in range(rows)], **labels}).to_csv(folder / "labels.csv", index=False)
+    return folder / "labels.csv"
+
+
 def modules(data, scratch):
     sizes = list(map(len, data.spec["labels"]["classes"]))
     teachers = [plain.Plain(sizes, [j]) for j in range(len(sizes))]
@@ -171,12 +206,13 @@ def decoding(data, scratch):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (epoch, modules, metrics, prediction, decoding)}
+    jobs = {job.__name__: job for job in (epoch, modules, dataset, metrics, prediction, decoding)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
     parser.add_argument("jobs", nargs="*", default=list(jobs))
     arguments = parser.parse_args()
     print("| Job | Plain, s | Ours, s | Ratio |\n|---|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as folder:
+        table = random_photos(Path(folder)) if arguments.table == "random" else arguments.table
         for name in arguments.jobs:
-            jobs[name](ImageTableDataModule(arguments.table), Path(folder))
+            jobs[name](ImageTableDataModule(table), Path(folder))
