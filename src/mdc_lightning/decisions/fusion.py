@@ -38,6 +38,11 @@ class Evidence(NamedTuple):
         """Of some of the rows."""
         return type(self)(*(own[index] for own in self))
 
+    def only(self, source: int) -> Self:
+        """As if the rows had nothing for the other sources."""
+        present = self.present & (torch.arange(self.present.shape[1], device=self.present.device) == source)
+        return type(self)(self.values, present, ~present)
+
     def to(self, device: torch.device | str) -> Self:
         """On a device."""
         return type(self)(*(own.to(device) for own in self))

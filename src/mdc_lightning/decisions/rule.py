@@ -85,6 +85,10 @@ class DecisionRule(nn.Module):
             # Chosen on calibrated logits, where one unit means the same for every model.
             lean = choose_strength(scale * z, y, prior, favour)
             self.strength[j] = lean / scale
+        self.fit_review(logits, target)
+
+    def fit_review(self, logits: Sequence[Tensor], target: Tensor) -> None:
+        """Fit only the curves, under the present calibration and lean."""
         decided = self([z.to(self.strength.device) for z in logits]).cpu()
         confidence, cells = decided.cell_confidence(self.labels), JudgedCells.of(decided.answers, target, self.labels)
         for k, column in enumerate(self.labels.columns):

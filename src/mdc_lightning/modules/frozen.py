@@ -130,9 +130,14 @@ class FrozenHeads(MDCModule):
         self.provenance = Provenance((replace(own, learned_val=True), *ancestors))
 
     def fit_decisions(self) -> None:
-        evidence, target = self._guide
-        if len(target):
-            self.rule.fit(self.answer(evidence.to(self.device)).cpu().logits, target, self.favour)
+        (evidence, target), count = self._guide, len(self.network.sources)
+        if not len(target):
+            return
+        # Beside a strong source the lean hardly matters, so whole rows alone would leave it to chance for the others.
+        views = [evidence, *(evidence.only(k) for k in range(count) if count > 1)]
+        each = [self.answer(own.to(self.device)).cpu() for own in views]
+        self.rule.fit(Predictions.cat(each).logits, target.repeat(len(views), 1), self.favour)
+        self.rule.fit_review(each[0].logits, target)
 
     @property
     def _log_priors(self) -> list[Tensor]:

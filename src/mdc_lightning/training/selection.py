@@ -13,7 +13,7 @@ from mdc_lightning.training.pipeline import Pipeline
 from mdc_lightning.training.processes import on_rank_zero
 
 _CHOICE_FOLDS = 3
-_ENOUGH_VALIDATION_ROWS = 500
+_ENOUGH_VALIDATION_ROWS, _ENOUGH_VALIDATION_CELLS = 500, 1000
 
 
 def _folds(pipeline: Pipeline, count: int) -> list[Pipeline]:
@@ -44,7 +44,9 @@ def choose(pipeline: Pipeline) -> str:
     check(names, f"No stage under 'choose' takes {rows:,} rows.")
     if len(names) == 1 or rows < 4 * _CHOICE_FOLDS:
         return names[0]
-    folds = _folds(pipeline, 1 if len(pipeline.data.rows("val")) >= _ENOUGH_VALIDATION_ROWS else _CHOICE_FOLDS)
+    labelled = pipeline.data.target[pipeline.data.rows("val")] >= 0
+    is_enough = len(labelled) >= _ENOUGH_VALIDATION_ROWS or labelled.sum() >= _ENOUGH_VALIDATION_CELLS
+    folds = _folds(pipeline, 1 if is_enough else _CHOICE_FOLDS)
     scores = {name: _validation_score(folds, name) for name in names}
     best = max(scores, key=scores.__getitem__)
     note(f"Chose {best}. Validation scores: " + ", ".join(f"{name} {100 * x:.1f}" for name, x in scores.items()))
