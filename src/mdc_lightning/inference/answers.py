@@ -100,7 +100,7 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
         written = own_labels(table, name).set_axis(cells.index)
         is_open = written == ""
         answer = answers.pop(name)
-        answer = answer.map(in_style_of(written[~is_open], own.classes)).fillna(answer).astype("str")
+        answer = answer.map(in_style_of(written[~is_open], own.classes)).astype("str").fillna(answer)
         is_open &= answer.notna()
         cells[column] = answer.where(is_open, cells.get(column))
         evidence = {CONFIDENCE: answers.pop(name + CONFIDENCE), REVIEW: answers.get(name + REVIEW), GUESS: answer}

@@ -50,6 +50,7 @@ class Scores:
         embeddings: Per dimension, ``(rows, width)`` unit vectors, if they were asked for.
         columns: Further columns for the table of answers.
         lacking: ``(rows,)``: true for those that lack an input, where the model can tell.
+        unfamiliar: ``(rows,)``: true for those that are unlike the training rows, where the model can tell.
     """
 
     answers: np.ndarray
@@ -57,17 +58,22 @@ class Scores:
     embeddings: Sequence[np.ndarray] = ()
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     lacking: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
 
     @classmethod
     def cat(cls, parts: Sequence[Self]) -> Self:
         """Join batches of rows."""
+        if len(parts) == 1:
+            return parts[0]
         lacking = [part.lacking for part in parts if part.lacking is not None]
+        unfamiliar = [part.unfamiliar for part in parts if part.unfamiliar is not None]
         return cls(
             answers=np.concatenate([part.answers for part in parts]),
             probabilities=[np.concatenate(own) for own in zip(*(part.probabilities for part in parts), strict=True)],
             embeddings=[np.concatenate(own) for own in zip(*(part.embeddings for part in parts), strict=True)],
             columns={name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
             lacking=np.concatenate(lacking) if lacking else None,
+            unfamiliar=np.concatenate(unfamiliar) if unfamiliar else None,
         )
 
 
@@ -78,11 +84,13 @@ class Backend(Protocol):
         schema: How rows are encoded for it.
         labels: The dimensions that it answers.
         reads_lazily: Whether even the rows of a table should go through :meth:`score_lazily`.
+        takes_raw_features: Whether it standardises numbers and expands categories itself.
     """
 
     schema: Schema
     labels: LabelSpace
     reads_lazily: bool
+    takes_raw_features: bool
 
     @property
     def review_curves(self) -> np.ndarray:

@@ -193,10 +193,11 @@ class Model:
     def _score(self, table: Table, request: Request) -> tuple[Scores, dict[int, str]]:
         """Also says, by position, why a row could not be read."""
         rows = InputRows.read(table, self.schema.inputs)
+        encoded = rows.with_raw_features() if self.backend.takes_raw_features else rows.encoded
         width = sum(map(math.prod, self.schema.shapes.values()))
         step = min(4096, max(16, _BATCH_VALUES // width))
         batches = (
-            {name: values[start : start + step] for name, values in rows.encoded.items()}
+            {name: values[start : start + step] for name, values in encoded.items()}
             for start in range(0, len(rows.table), step)
         )
         return Scores.cat([self.backend.score(batch, request) for batch in batches]), rows.errors

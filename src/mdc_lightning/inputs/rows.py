@@ -56,15 +56,28 @@ class InputRows:
     @cached_property
     def encoded(self) -> dict[str, Any]:
         """By the name of a batch's entry, anything that gives an array when it is indexed by an array of rows."""
-        entries = {
+        return self._whole_entries() | (self._encode_features(self._features) if self._features else {})
+
+    def with_raw_features(self) -> dict[str, Any]:
+        """As :attr:`encoded`, but with the features as an exported model takes them."""
+        if not self._features:
+            return self._whole_entries()
+        raw = [own.encode(self.values[own.name], self.table) for own in self._features]
+        largest = np.finfo(np.float32).max
+        return self._whole_entries() | {FEATURES: np.hstack(raw).clip(-largest, largest).astype(np.float32)}
+
+    @property
+    def _features(self) -> list[Feature]:
+        features = [own for own in self.inputs.values() if isinstance(own, Feature)]
+        return features if sum(own.shape[0] for own in features) else []
+
+    def _whole_entries(self) -> dict[str, Any]:
+        """Of the inputs that have an entry to themselves."""
+        return {
             own.entry: own.encode(self.values[name], self.table)
             for name, own in self.inputs.items()
             if not isinstance(own, Feature)
         }
-        features = [own for own in self.inputs.values() if isinstance(own, Feature)]
-        if sum(own.shape[0] for own in features):
-            entries |= self._encode_features(features)
-        return entries
 
     def _encode_features(self, features: list[Feature]) -> dict[str, np.ndarray]:
         raw = [own.encode(self.values[own.name], self.table) for own in features]

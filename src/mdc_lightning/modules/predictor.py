@@ -29,6 +29,7 @@ class Predictor:
     embeds = False
     takes_limits = False
     reads_lazily = False
+    takes_raw_features = False
 
     def __init__(self, module: "MDCModule") -> None:
         self.module, self.schema, self.labels = module, module.schema, module.labels

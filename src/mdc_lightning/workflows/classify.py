@@ -1,81 +1,75 @@
-"""``mdc classify`` and ``mdc_lightning.load``: label new photos or feature rows."""
+"""``mdc classify``: label new photos or feature rows."""
 
 import pickle
 import sys
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
 import pandas as pd
-import torch
 from tqdm import tqdm
 
 from mdc_lightning.errors import check, note
-from mdc_lightning.inference.model import Model
-from mdc_lightning.modules import MDCModule
-from mdc_lightning.networks.own import lend
 from mdc_lightning.outputs import replaceable
 from mdc_lightning.tables.writers import write_csv, write_table
+from mdc_lightning.workflows.load import load
 
-
-class CheckpointModel(Model):
-    """A model that runs on torch.
-
-    Attributes:
-        module: The LightningModule.
-    """
-
-    def __init__(self, module: MDCModule) -> None:
-        super().__init__(module.predictor())
-        self.module = module
-
-
-def load(path: str | Path, device: str = "cpu", backbone: torch.nn.Module | None = None) -> CheckpointModel:
-    """Open a model. Nothing in its file can run as code.
-
-    Args:
-        path: A checkpoint, or a run's folder.
-        device: Where it runs, such as ``cuda``.
-        backbone: For a model with a backbone of your own, a module like it. It gets the checkpoint's weights in a copy.
-    """
-    if backbone is not None:
-        lend(backbone)
-    return CheckpointModel(MDCModule.load_from_checkpoint(path, device))
+Pieces = Iterator[pd.DataFrame]
 
 
 def classify(model: str | Path, inputs: str | Path, out: str | Path | None = None, **options: Any) -> int:
     """Write the answers to a file, or as CSV to standard output. Returns how many photos could not be read.
 
     Args:
-        model: A checkpoint, or a run's folder.
+        model: A checkpoint, a run's folder or an ONNX file.
         inputs: A photo, a folder or a table.
         out: The file to write.
         options: As for :meth:`~mdc_lightning.inference.model.Model.classify`.
     """
-    failures = 0
+    loaded, failures = load(model, "auto"), 0
 
-    def tables() -> Iterator[pd.DataFrame]:
-        # Only the last photo settles whether the header needs `error`, so the pieces wait on disk.
+    def pieces() -> Pieces:
         nonlocal failures
-        loaded, pieces = load(model, "cuda" if torch.cuda.is_available() else "cpu"), 0
-        with TemporaryFile() as spool, tqdm(desc="Labelling", unit="row", delay=1, leave=False) as bar:
-            for table in loaded.stream(inputs, **options):
-                failures += table.attrs["failures"]
-                pickle.dump(table, spool)
-                pieces += 1
-                bar.update(len(table))
-            spool.seek(0)
-            for table in (pickle.load(spool) for _ in range(pieces)):
-                yield (table.assign(error=pd.Series(dtype="str")) if failures and "error" not in table else table)
+        with tqdm(desc="Labelling", unit="row", delay=1, leave=False) as bar:
+            for piece in loaded.stream(inputs, **options):
+                failures += piece.attrs["failures"]
+                bar.update(len(piece))
+                yield piece
 
     if out:
         same_file = Path(out).exists() and Path(inputs).exists() and Path(out).samefile(inputs)
         check(not same_file, f"--out would overwrite the input, {out}. Give another name.")
         with replaceable(out):
-            write_table(tables(), out)
+            write_table(_when_all_are_known(pieces()), out)
     else:
-        write_csv(tables(), sys.stdout)
+        write_csv(_as_they_come(pieces(), may_fail=bool(loaded.schema.photos)), sys.stdout)
     if failures:
         note(f"{failures:,} photos could not be read; the column 'error' says why. All the others are labelled.")
     return failures
+
+
+def _when_all_are_known(pieces: Pieces) -> Pieces:
+    """Only the last photo settles whether the header needs ``error``, so the pieces wait on disk."""
+    count, any_failed = 0, False
+    with TemporaryFile() as spool:
+        for piece in pieces:
+            pickle.dump(piece, spool)
+            count, any_failed = count + 1, any_failed or bool(piece.attrs["failures"])
+        spool.seek(0)
+        waiting = (pickle.load(spool) for _ in range(count))
+        yield from map(_with_error_column, waiting) if any_failed else waiting
+
+
+def _as_they_come(pieces: Pieces, may_fail: bool) -> Pieces:
+    """A header that goes out before all the photos are read must have ``error``, in case a later one needs it."""
+    first = list(islice(pieces, 2))
+    every = chain(first, pieces)
+    for piece in map(_with_error_column, every) if may_fail and len(first) > 1 else every:
+        yield piece
+        sys.stdout.flush()
+
+
+def _with_error_column(piece: pd.DataFrame) -> pd.DataFrame:
+    return piece if "error" in piece else piece.assign(error=pd.Series(dtype="str"))
