@@ -11,7 +11,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[export,tune,wandb,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[export,serve,tune,wandb,dev]'
 	touch $@
 
 demo: install

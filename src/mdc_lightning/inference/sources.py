@@ -44,6 +44,9 @@ class Reading:
 def pieces(inputs: Any, schema: Schema, reading: Reading) -> Iterator[Table]:
     """Some consecutive rows at a time, few enough that their encoded inputs take a few megabytes."""
     rows = max(32, _PIECE_VALUES // sum(map(prod, schema.shapes.values())))
+    if isinstance(inputs, Table):  # Its maker has settled its size, its decimal mark and where its photos are.
+        yield replace(inputs, markers=reading.markers)
+        return
     if isinstance(inputs, str | Path):
         check(Path(inputs).expanduser().exists(), f"There is no file or folder {inputs}.")
     if not isinstance(inputs, pd.DataFrame) and (bare := schema.main.tabulate(inputs, rows)) is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from mdc_lightning.inputs.cache import Photos
 from mdc_lightning.inputs.copies import combine
 from mdc_lightning.inputs.images import Photo
 from mdc_lightning.inputs.paths import choose_pattern, listed_photos, locate, pattern_columns
-from mdc_lightning.inputs.photo import NAME, PhotoInput
+from mdc_lightning.inputs.photo import NAME, PhotoInput, named_photos
 from mdc_lightning.inputs.sketches import Sketches
 from mdc_lightning.tables.table import Table
 
@@ -99,7 +100,7 @@ class AlbumInput(PhotoInput):
         for names in map(listed_photos, self.keys(table)):
             if len(names) > self.slots:
                 note(f"{table.source}: of the photos in a cell of {self.name!r}, the model takes {self.slots}.")
-            yield locate(names[: self.slots], table.root)
+            yield named_photos(names[: self.slots], table)
 
     def read(self, table: Table) -> Album:
         files = list(self._files(table))
@@ -123,10 +124,11 @@ class AlbumInput(PhotoInput):
     def errors(self, values: Album) -> dict[int, str]:
         owners, files = values.owners, values.photos.files
         is_plain = self.name == NAME and self.slots == 1
-        return {
-            int(owners[position]): reason if is_plain else f"{files[position]!s}: {reason}"
-            for position, reason in values.photos.errors.items()
-        }
+        errors = {}
+        for position, reason in values.photos.errors.items():
+            name = files[position] if isinstance(files[position], str | Path) else self.name
+            errors[int(owners[position])] = reason if is_plain else f"{name!s}: {reason}"
+        return errors
 
     def picture(self, values: Album, row: int) -> np.ndarray | None:
         first = values.slots[0].positions[row]

@@ -22,10 +22,10 @@ RESIZE_RULE = (
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 
 
-def open_photo(file: str | Path | bytes) -> Image.Image:
+def open_photo(file: str | Path | bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Read the header of a file, or of its bytes. Formats that Pillow hands to other programs are not tried."""
     image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
+    if image.width * image.height > max_pixels:
         image.close()
         raise Image.DecompressionBombError
     return image
@@ -38,7 +38,7 @@ def channels_last(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
 
-def load_image(photo: Photo, size: int, levels: Levels | None = None) -> np.ndarray:
+def load_image(photo: Photo, size: int, levels: Levels | None = None, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """``(size, size, 3)`` uint8, by ``RESIZE_RULE``. ``levels`` are black and white in a photo of over 8 bits."""
     if isinstance(photo, np.ndarray):
         if photo.ndim != 2 and (photo.dtype != np.uint8 or photo.shape[2:] not in ((3,), (4,))):
@@ -46,7 +46,7 @@ def load_image(photo: Photo, size: int, levels: Levels | None = None) -> np.ndar
         photo = Image.fromarray(photo)
     if isinstance(photo, Image.Image):
         return _resize(ImageOps.exif_transpose(photo), size, levels)
-    with open_photo(photo) as image:
+    with open_photo(photo, max_pixels) as image:
         image.draft("RGB", (2 * size, 2 * size))
         ImageOps.exif_transpose(image, in_place=True)
         return _resize(image, size, levels)
@@ -69,6 +69,8 @@ def load_images(photos: Sequence[Photo], size: int, levels: Levels | None = None
         ``(photos, size, size, 3)`` uint8, and by position why a photo could not be read. The caller must not
         use the pixels at those positions.
     """
+    if len(photos) and all(_is_loaded(photo, size) for photo in photos):
+        return np.array(photos), {}
     pixels = np.zeros((len(photos), size, size, 3), dtype=np.uint8)
     errors = {}
 
@@ -77,7 +79,7 @@ def load_images(photos: Sequence[Photo], size: int, levels: Levels | None = None
             try:
                 pixels[position] = load_image(photos[position], size, levels)
             except Exception as error:  # Decoders raise many kinds for a damaged file.
-                errors[position] = _reason(error)
+                errors[position] = why_unreadable(error)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = max(1, min(cores, 16, len(photos)))
@@ -86,11 +88,16 @@ def load_images(photos: Sequence[Photo], size: int, levels: Levels | None = None
     return pixels, dict(sorted(errors.items()))
 
 
-def _reason(error: Exception) -> str:
+def _is_loaded(photo: Photo, size: int) -> bool:
+    return isinstance(photo, np.ndarray) and photo.dtype == np.uint8 and photo.shape == (size, size, 3)
+
+
+def why_unreadable(error: Exception, max_pixels: int = MAX_PIXELS) -> str:
+    """What :func:`load_image` raised, in the user's terms."""
     if isinstance(error, FileNotFoundError | IsADirectoryError):
         return "no such file"
     if isinstance(error, UnidentifiedImageError):
         return "not an image in a known format"
     if isinstance(error, Image.DecompressionBombError):
-        return f"over the limit of {MAX_PIXELS:,} pixels"
+        return f"over the limit of {max_pixels:,} pixels"
     return str(error) or type(error).__name__

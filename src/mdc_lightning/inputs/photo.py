@@ -63,19 +63,23 @@ class PhotoInput(Input):
     def shape(self) -> tuple[int, ...]:
         return self.size, self.size, 3
 
+    @property
+    def black_and_white(self) -> Levels | None:
+        """The ``levels`` as a pair."""
+        return (self.levels[0], self.levels[1]) if self.levels else None
+
     def keys(self, table: Table) -> pd.Series:
         return image_names(table, choose_pattern(table, self.pattern))
 
     def read(self, table: Table) -> Any:
-        return self.decode(self.paths(table) if table.photos is None else table.photos, table)
+        return self.decode(named_photos(self.keys(table), table) if table.photos is None else table.photos, table)
 
     def decode(self, files: Sequence[Photo], table: Table) -> Photos:
         """Through the cache, if the table uses one."""
-        levels: Levels | None = (self.levels[0], self.levels[1]) if self.levels else None
-        photos = Photos(files, self.size, levels)
+        photos = Photos(files, self.size, self.black_and_white)
         if table.cache_bytes is not None:
             return cached(photos, table.cache_bytes)
-        pixels, errors = load_images(files, self.size, levels)
+        pixels, errors = load_images(files, self.size, photos.levels)
         return replace(photos, pixels=pixels, errors=errors)
 
     def encode(self, values: Any, table: Table) -> Any:
@@ -111,6 +115,11 @@ class PhotoInput(Input):
 
     def describe(self) -> dict[str, Any]:
         return {"image_size": self.size, "resize": RESIZE_RULE} | ({"levels": self.levels} if self.levels else {})
+
+
+def named_photos(names: Iterable[str], table: Table) -> Sequence[Photo]:
+    """The photos that some of a table's cells name: those attached to it, or else files."""
+    return locate(names, table.root) if table.attached is None else [table.attached[name] for name in names]
 
 
 def is_photo_entry(entry: str) -> bool:

@@ -1,6 +1,6 @@
 """A table's cells, with all that is needed to make sense of them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +27,7 @@ class Table:
         photos: The rows' photos themselves, where they did not come as paths in cells.
         cache_bytes: The most that decoded photos may take in the cache. None leaves the cache alone.
         kept: Which of the user's rows these are, if not all of them; see :attr:`positions`.
+        attached: The photos that the cells name, by those names. A table that has these opens no file.
     """
 
     cells: pd.DataFrame
@@ -38,6 +39,7 @@ class Table:
     photos: Sequence[Any] | None = None
     cache_bytes: float | None = None
     kept: np.ndarray | None = None
+    attached: Mapping[str, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.cells)
