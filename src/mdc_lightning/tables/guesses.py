@@ -13,6 +13,9 @@ from mdc_lightning.errors import check, listed, note
 from mdc_lightning.tables.spellings import spelling_key
 
 CONFIDENCE, GUESS, REVIEW = "_confidence", "_model_guess", "_review"
+UNFAMILIAR, ERROR = "unfamiliar", "error"
+# An audit's workbook adds `<name>_suggestion` with a confidence, and two columns to sort by.
+SUGGESTION, RANK, ROW = "_suggestion", "audit_rank", "audit_row"
 _PROBABILITY = r"([01]?[.,]\d*|[01]|\d([.,]\d*)?[eE]-\d+|[\d.,]+ ?%)?"
 _COMPANION = rf"(_\d+)?{CONFIDENCE}|{GUESS}|{REVIEW}|_embedding|_\d+|=.*"
 _FEWEST_RENAMED = 3
@@ -50,22 +53,40 @@ def answered_columns(cells: pd.DataFrame, labels: Collection[str], source: objec
     """
     folded = {name.casefold() for name in labels}
     rated = [name.removesuffix(CONFIDENCE) for name in cells if name.endswith(CONFIDENCE)]
+    audited = audit_columns(list(cells))
+    rated = [name for name in rated if name not in audited]
     rated = [name for name in rated if name in cells and (not labels or name.casefold() in folded)]
     rated = [name for name in rated if cells[name + CONFIDENCE].str.fullmatch(_PROBABILITY).all()]
     return list(dict.fromkeys([*filled_columns(cells, source), *rated]))
 
 
+def audit_columns(columns: Collection[str]) -> list[str]:
+    """The columns that an audit added. With no sign of an audit, a ``<name>_suggestion`` is the user's own."""
+    found = [name for name in (RANK, ROW) if name in columns]
+    stems = {name.removesuffix(CONFIDENCE) for name in columns if name.endswith(SUGGESTION + CONFIDENCE)}
+    stems |= {name for name in columns if name.endswith(SUGGESTION) and RANK in columns}
+    stems = {name for name in stems if name.removesuffix(SUGGESTION) in columns or RANK in columns}
+    return [name for name in columns if name.removesuffix(CONFIDENCE) in stems] + found
+
+
 def companion_columns(columns: Collection[str], answered: Collection[str]) -> list[str]:
-    """The columns that came with a model's answers. They are neither labels nor inputs."""
+    """The columns that came with a model's answers or an audit's. They are neither labels nor inputs."""
     if not answered:
-        return []
+        return audit_columns(columns)
     pattern = re.compile(rf"(?:{'|'.join(map(re.escape, answered))})(?:{_COMPANION})", re.DOTALL)
     found = [name for name in columns if pattern.fullmatch(name) and name + GUESS not in columns]
     # A runner-up such as `colour_2` has a confidence too. Without one, it is the user's own column.
     found = [name for name in found if not re.search(r"_\d+$", name) or "=" in name or name + CONFIDENCE in columns]
     if "modalities" in columns and "cost" in columns:
         found += ["modalities", "cost"]
-    return found
+    if UNFAMILIAR in columns and UNFAMILIAR not in answered:
+        found.append(UNFAMILIAR)
+    # Our `error` comes after the columns of answers. One that stands before them is the user's own.
+    places = {name: place for place, name in enumerate(columns)}
+    evidence = [name for name in found if name.endswith(GUESS)] or found
+    if evidence and places.get(ERROR, -1) > min(places[name] for name in evidence):
+        found.append(ERROR)
+    return found + audit_columns(columns)
 
 
 def untouched(cells: pd.DataFrame, name: str, renamed_too: bool = False) -> pd.Series:
@@ -107,6 +128,11 @@ def without_guesses(cells: pd.DataFrame, labels: Collection[str], source: object
         note(
             f"{source}: {sum(rows.sum() for rows in guessed.values()):,} cells of {listed(names)} are a model's "
             f"guesses, and count as empty. To confirm one, empty its {CONFIDENCE} cell."
+        )
+    if renamed := [name for name, rows in guessed.items() if (rows & ~untouched(cells, name)).any()]:
+        note(
+            f"{source}: in {listed(renamed)}, every guess of some class was changed and the class is gone, so it is "
+            f"taken as renamed. If those cells are corrections, empty their {CONFIDENCE} too."
         )
     if uncopied := [name for name, rows in guessed.items() if (rows & (_copies(cells, name) == "")).any()]:
         note(

@@ -18,7 +18,10 @@ _NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
 def write_table(chunks: Iterable[pd.DataFrame], path: str | Path) -> None:
     """Write CSV, TSV, Parquet or JSON Lines. The file appears only when it is whole."""
     suffix = Path(path).suffix.lower()
-    check(suffix in (".csv", ".tsv", ".parquet", ".jsonl"), f"{path}: end it in .csv, .tsv, .parquet or .jsonl.")
+    check(
+        suffix in (".csv", ".tsv", ".parquet", ".jsonl"),
+        f"{path}: end it in .csv, .tsv, .parquet or .jsonl. `mdc classify` and `mdc audit` also write .xlsx.",
+    )
     with atomic(path) as scratch:
         if suffix == ".parquet":
             _write_parquet(chunks, scratch)
@@ -38,13 +41,18 @@ def write_csv(chunks: Iterable[pd.DataFrame], file: TextIO, separator: str = ","
         safe.to_csv(file, sep=separator, index=False, header=number == 0, lineterminator="\n")
 
 
+def spelled_vectors(column: pd.Series) -> pd.Series:
+    """A column of vectors as numbers between spaces. Any other column stays as it is."""
+    if column.dtype != object:
+        return column
+    return column.map(lambda vector: " ".join(f"{value:.6g}" for value in vector), na_action="ignore")
+
+
 def _as_text(column: pd.Series) -> pd.Series:
-    if column.dtype == object:
-        column = column.map(lambda vector: " ".join(f"{value:.6g}" for value in vector), na_action="ignore")
-    elif column.dtype == "str":
+    if column.dtype == "str":
         risky = column.str.match(rf"\s*{FORMULA}") & ~column.str.fullmatch(_NUMBER)
         column = column.mask(risky, "'" + column)
-    return column
+    return spelled_vectors(column)
 
 
 def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:

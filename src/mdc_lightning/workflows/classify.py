@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from mdc_lightning.errors import check, note
 from mdc_lightning.outputs import replaceable
+from mdc_lightning.tables.sheets import is_workbook
 from mdc_lightning.tables.writers import write_csv, write_table
 from mdc_lightning.workflows.load import load
 
@@ -25,7 +26,7 @@ def classify(model: str | Path, inputs: str | Path, out: str | Path | None = Non
     Args:
         model: A checkpoint, a run's folder or an ONNX file.
         inputs: A photo, a folder or a table.
-        out: The file to write.
+        out: The file to write. One that ends in ``.xlsx`` is a workbook to review.
         options: As for :meth:`~mdc_lightning.inference.model.Model.classify`.
     """
     loaded, failures = load(model, "auto"), 0
@@ -42,7 +43,14 @@ def classify(model: str | Path, inputs: str | Path, out: str | Path | None = Non
         same_file = Path(out).exists() and Path(inputs).exists() and Path(out).samefile(inputs)
         check(not same_file, f"--out would overwrite the input, {out}. Give another name.")
         with replaceable(out):
-            write_table(_when_all_are_known(pieces()), out)
+            if is_workbook(out):
+                # openpyxl takes a moment to import, which other formats need not wait for.
+                from mdc_lightning.reporting.workbook.answers import table_to_fill, write_answer_workbook
+
+                table = table_to_fill(Path(inputs).expanduser(), loaded.schema, **options)
+                write_answer_workbook(pieces(), table, loaded.schema, out)
+            else:
+                write_table(_when_all_are_known(pieces()), out)
     else:
         write_csv(_as_they_come(pieces(), may_fail=bool(loaded.schema.photos)), sys.stdout)
     if failures:
