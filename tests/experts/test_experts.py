@@ -122,3 +122,10 @@ def test_fusion_adds_independent_evidence_and_counts_a_repeat_once():
     assert (fusion(evidence)[0] - first - second).abs().mean() < 0.2
     alone = evidence._replace(present=torch.tensor([False, True, False]).expand(4000, 3))
     assert torch.equal(fusion(alone)[0], first)
+
+
+def test_a_feature_that_no_training_row_has_changes_no_answer():
+    rows = torch.cat([torch.randn(60, 4), torch.zeros(60, 40)], dim=1)
+    ridge = KernelRidge([2])
+    ridge.cross_fit(rows, (rows[:, :1] > 0).long(), torch.arange(60) % 3, seed=0)
+    assert torch.equal(ridge(rows.index_fill(1, torch.tensor([9]), 1.0)), ridge(rows))

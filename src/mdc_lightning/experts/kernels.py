@@ -35,6 +35,8 @@ class Kernel(Fitted):
         for position, part in enumerate(parts):
             spread = part.std(0, correction=0)
             scale = 1 / (spread + 0.1 * spread.mean() + 1e-6)  # A feature that hardly varies is not blown up.
+            # One that never varies, such as a colour that no photo has, could only make a row unlike all the anchors.
+            scale = scale.where(spread > 0, 0.0)
             share = 0.5 / (len(parts) - 1) if position else 0.5
             scales.append(scale * (share / (scale * spread).square().sum().clamp(min=1e-6)).sqrt())
         self.keep(anchors=anchors, mean=anchors.float().mean(0), scale=torch.cat(scales))
