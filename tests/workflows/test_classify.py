@@ -12,7 +12,7 @@ from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.inference import sources
 from mdc_lightning.tables.reading import read_table
 
-COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence"]
+COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence", "unfamiliar"]
 
 
 def test_every_form_of_input_gives_the_same_answers(paper_run, photos, mdc):

@@ -11,7 +11,15 @@ from mdc_lightning.errors import check, listed
 from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.multi_valued import YES
-from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, companion_columns, filled_columns, untouched
+from mdc_lightning.tables.guesses import (
+    CONFIDENCE,
+    GUESS,
+    REVIEW,
+    UNFAMILIAR,
+    companion_columns,
+    filled_columns,
+    untouched,
+)
 from mdc_lightning.tables.spellings import in_style_of
 from mdc_lightning.tables.table import Table
 
@@ -39,6 +47,8 @@ def answer_table(
             doubtful = confidence < thresholds[first]
             if scores.lacking is not None:  # A threshold holds on average over whole rows, which these are not.
                 doubtful |= scores.lacking & (confidence < request.min_accuracy)
+            if scores.unfamiliar is not None:
+                doubtful |= scores.unfamiliar
             columns[name + REVIEW] = pd.array(doubtful, dtype="boolean")
         if column.several:
             chances = np.column_stack([scores.probabilities[j][:, YES] for j in column.dimensions])
@@ -53,7 +63,10 @@ def answer_table(
             columns |= {f"{name}={label}": own for label, own in zip(column.classes, chances.T, strict=True)}
         if scores.embeddings:
             columns[f"{name}_embedding"] = pd.Series(list(scores.embeddings[first]), dtype=object)
-    return pd.DataFrame(columns | dict(scores.columns))
+    columns |= scores.columns
+    if scores.unfamiliar is not None and UNFAMILIAR not in columns:
+        columns[UNFAMILIAR] = pd.array(scores.unfamiliar, dtype="boolean")
+    return pd.DataFrame(columns)
 
 
 def _chances_of(classes: np.ndarray, chances: np.ndarray) -> np.ndarray:

@@ -12,10 +12,11 @@ from mdc_lightning.inference.backend import Extract, Request, Scores
 from mdc_lightning.inputs import photo
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.schema import Schema
+from mdc_lightning.tables.guesses import UNFAMILIAR
 
 # The key in the file's metadata of all that `ExportedBackend` needs beside the graph, and the version of that.
 DESCRIPTION, VERSION = "mdc", 1
-LACKING, UNFAMILIAR = "lacking", "unfamiliar"
+LACKING = "lacking"
 
 
 def is_exported(path: str | Path) -> bool:

@@ -200,7 +200,10 @@ class Model:
             {name: values[start : start + step] for name, values in encoded.items()}
             for start in range(0, len(rows.table), step)
         )
-        return Scores.cat([self.backend.score(batch, request) for batch in batches]), rows.errors
+        scores = Scores.cat([self.backend.score(batch, request) for batch in batches])
+        if scores.unfamiliar is not None:
+            scores = replace(scores, unfamiliar=scores.unfamiliar | rows.have_strays())
+        return scores, rows.errors
 
     def _thresholds(self, min_accuracy: float | None) -> list[float] | None:
         if min_accuracy is None:

@@ -85,6 +85,10 @@ class Input(ABC):
         """By position, why a row could not be read."""
         return {}
 
+    def strays(self, values: Any) -> np.ndarray | None:
+        """``(rows,)``: which values are unlike any in training, if encoding would hide that."""
+        return None
+
     def keys(self, table: Table) -> pd.Series | None:
         """What names each row in a table of answers, if this input does."""
         return None

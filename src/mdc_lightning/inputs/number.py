@@ -80,6 +80,10 @@ class NumberInput(Feature):
             )
         return values.to_numpy()[:, None]
 
+    def strays(self, values: pd.Series) -> np.ndarray | None:
+        # With a flag, training may have had such codes for "unknown" too, and the flag shows them.
+        return _is_stray(values.to_numpy(), *self.usual) if self.usual and not self.flagged else None
+
     @classmethod
     def expand(cls, features: Sequence[Self], raw: Any, xp: Any) -> Any:
         settings = [[own.mean, own.std, *(own.usual or (-np.inf, np.inf))] for own in features]

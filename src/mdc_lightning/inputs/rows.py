@@ -49,6 +49,14 @@ class InputRows:
         """By position, why a row could not be read."""
         return {row: why for name, own in self.inputs.items() for row, why in own.errors(self.values[name]).items()}
 
+    def have_strays(self) -> np.ndarray:
+        """``(rows,)``: which have a value so far out that it is encoded as a usual one."""
+        found = np.zeros(len(self.table), dtype=bool)
+        for name, own in self.inputs.items():
+            if (strays := own.strays(self.values[name])) is not None:
+                found |= strays
+        return found
+
     def names(self) -> pd.Series:
         """What people call each row: its photo, or else its position."""
         return row_keys(self.table, self.inputs).iloc[:, -1]

@@ -16,13 +16,16 @@ from mdc_lightning.data import Batch, TableDataModule
 from mdc_lightning.data.batches import FILLER, Batches, Inputs, on_device
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.decisions import DecisionRule, Favour
+from mdc_lightning.decisions.familiarity import Aspect, Aspects, Familiarity
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.inference.model import Model
+from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.migrations import FORMAT, migrate_checkpoint
 from mdc_lightning.modules.callbacks import ResumeCheckpoint, is_last_epoch
 from mdc_lightning.modules.classes import public_path, stored_class
+from mdc_lightning.modules.familiar import learn_from_table
 from mdc_lightning.modules.peers import check_same_data, joined_provenance
 from mdc_lightning.modules.predictor import Predictor
 from mdc_lightning.networks.deployed import Deployed
@@ -52,6 +55,7 @@ class MDCModule(LightningModule):
         provenance: The rows that it has seen.
         labels: The dimensions that it answers.
         columns: Their positions among the schema's.
+        familiarity: Tells which rows are unlike the training rows, once a fit has ended.
         prepared: From ``setup`` on, the Trainer's table as this model gets it.
         seed: Of its fit: torch's own when that began, so ``seed_everything`` and ``torch.manual_seed`` both set it.
         evaluated: After a validation, test or prediction loop: its rows, and their predictions, from all
@@ -73,6 +77,7 @@ class MDCModule(LightningModule):
         self.columns = self.choose_dimensions(self.schema.labels)
         self.labels = self.schema.labels.select(self.columns)
         self.rule = DecisionRule(self.labels, self.schema.hierarchy(self.labels).families)
+        self.familiarity = Familiarity()
         self.evaluated: tuple[Tensor, Predictions] | None = None
         self.seed = 0
         self._has_weights = self._decided = False
@@ -122,10 +127,25 @@ class MDCModule(LightningModule):
             raw = self.predict_all(self.prepared.batches(rows))
             self.rule.fit(raw.logits, self.prepared.target[rows][:, self.columns], self.favour)
 
+    def aspects(self, inputs: Inputs) -> Aspects:
+        """The respects in which a batch's rows may be unfamiliar."""
+        return {FEATURES: Aspect.of_vectors(inputs[FEATURES])} if FEATURES in inputs else {}
+
+    @torch.no_grad()
+    def learn_familiarity(self) -> Familiarity:
+        """What rows are usual. It runs on rank 0 at the end of training."""
+
+        def aspects_of(inputs: Inputs) -> Aspects:
+            return self.aspects(on_device(inputs, self.device, self.dtype))
+
+        self.eval()
+        return learn_from_table(self.prepared, aspects_of, self.data.knows_rows, self.seed)
+
     def decide(self) -> None:
-        """Make the decision rule that of the present weights."""
+        """Make the decision rule and the familiarity those of the present weights."""
         self.rule.reset()
         self.fit_decisions()
+        self.familiarity = self.learn_familiarity()
         self._decided = True
 
     # What a workflow may ask of a trained model.
@@ -205,7 +225,7 @@ class MDCModule(LightningModule):
 
     def on_train_start(self) -> None:
         self.rule.reset()
-        self._decided, self._validated_at = False, None
+        self.familiarity, self._decided, self._validated_at = Familiarity(), False, None
 
     def on_train_epoch_start(self) -> None:
         # Augmentation and dropout then depend on the epoch alone, so a resumed fit equals an unbroken one.
@@ -241,6 +261,7 @@ class MDCModule(LightningModule):
         if self.trainer.world_size > 1:
             for buffer in self.buffers():
                 dist.broadcast(buffer, src=0)
+            self.familiarity = self.trainer.strategy.broadcast(self.familiarity)
         self._decided = True
 
     def on_fit_end(self) -> None:
@@ -305,6 +326,7 @@ class MDCModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["hyper_parameters"] = plain(dict(self.hparams) | {"spec": pack_spec(self.schema, self.provenance)})
         checkpoint["mdc"] = {"format": FORMAT, "class": public_path(type(self))}
+        checkpoint["familiarity"] = self.familiarity.to_dict()
         if "optimizer_states" in checkpoint:
             checkpoint["mdc"]["seed"] = self.seed
             if self._wants_interim_rule():
@@ -340,6 +362,7 @@ class MDCModule(LightningModule):
             )
         self.schema, self.provenance = schema, provenance
         self.seed = checkpoint["mdc"].get("seed", self.seed)
+        self.familiarity = Familiarity.from_dict(checkpoint.get("familiarity", {}))
         self._has_weights = True
 
     @classmethod

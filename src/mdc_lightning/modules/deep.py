@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from mdc_lightning.data import Batch
 from mdc_lightning.data.augment import AUGMENTATIONS, augmented, with_photos_changed
 from mdc_lightning.data.batches import Batches, Inputs, on_device
+from mdc_lightning.decisions.familiarity import Aspects
 from mdc_lightning.errors import check, choices
 from mdc_lightning.inputs import photo
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.losses import Imbalance, ImbalanceLoss, prior_shift
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.optimizers import OptimizerName, create_optimizer, one_cycle, scale_rate
-from mdc_lightning.modules.predictor import DeepPredictor
+from mdc_lightning.modules.predictor import NetworkPredictor
 from mdc_lightning.networks.backbones import create_backbone, normalisation
 from mdc_lightning.networks.classifier import Classifier, Outputs, backbone_shape
 from mdc_lightning.networks.cpu_training import adapt_to_cpu_training
@@ -173,6 +174,9 @@ class MultiHead(MDCModule):
     def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.network(inputs).logits
 
+    def aspects(self, inputs: Inputs) -> Aspects:
+        return self.network.examine(inputs).aspects
+
     def on_train_start(self) -> None:
         super().on_train_start()
         if self.device.type == "cpu" and not self.network.is_own:
@@ -226,11 +230,11 @@ class MultiHead(MDCModule):
         watched = getattr(scheduler, "monitor", "train/loss")  # Only a scheduler that waits for a plateau looks.
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": watched}}
 
-    def predictor(self) -> DeepPredictor:
-        return DeepPredictor(self, folded(self.network, keep_embeddings=True))
+    def predictor(self) -> NetworkPredictor:
+        return NetworkPredictor(self, folded(self.network, keep_embeddings=True))
 
     def deployed(self) -> Deployed:
-        return Deployed(self.schema, folded(self.network), self.rule).eval()
+        return Deployed(self.schema, folded(self.network, keep_embeddings=True), self.rule, self.familiarity).eval()
 
     def child_settings(self) -> dict[str, Any]:
         given = {name: value for name in ("augment", "entries") if (value := self.hparams.get(name))}

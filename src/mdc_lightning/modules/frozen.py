@@ -9,23 +9,23 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from mdc_lightning.data import Batch
 from mdc_lightning.data.batches import Batches, Inputs, on_device
 from mdc_lightning.data.encoded import encode_photos
 from mdc_lightning.data.folds import choose_folds, rows_to_learn
+from mdc_lightning.decisions.familiarity import Familiarity
 from mdc_lightning.decisions.fusion import Evidence
 from mdc_lightning.errors import check, listed
 from mdc_lightning.experts import EXPERTS
-from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.inputs.base import GAPS
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.deep import MultiHead
+from mdc_lightning.modules.familiar import learn_from_examples
 from mdc_lightning.modules.heads import REMEMBERED, Candidate, Examples, HeldOut, fit_source
 from mdc_lightning.modules.memory import Memory, ValidationRecord
-from mdc_lightning.modules.predictor import Predictor, as_scores
+from mdc_lightning.modules.predictor import NetworkPredictor, Predictor
 from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.networks.encoder import DINOV2, Encoder, find_weights
 from mdc_lightning.networks.frozen import FrozenClassifier, Member
@@ -61,6 +61,7 @@ class FrozenHeads(MDCModule):
     memory: Memory
     _validation: ValidationRecord
     _guide: tuple[Evidence, Tensor]
+    _familiar: Familiarity
 
     def __init__(
         self,
@@ -124,6 +125,7 @@ class FrozenHeads(MDCModule):
         self.network.requires_grad_(False).eval()
 
         self._guide = evidence.rows(guide), table.target[rows][guide]
+        self._familiar = learn_from_examples(table, sources, examples, held)
         self._validation = ValidationRecord.of(table, rows, evidence)
         self.memory = Memory.of(examples, sources, table, parent.memory if parent else None)
         own, *ancestors = self.provenance.generations
@@ -138,6 +140,9 @@ class FrozenHeads(MDCModule):
         each = [self.answer(own.to(self.device)).cpu() for own in views]
         self.rule.fit(Predictions.cat(each).logits, target.repeat(len(views), 1), self.favour)
         self.rule.fit_review(each[0].logits, target)
+
+    def learn_familiarity(self) -> Familiarity:
+        return self._familiar
 
     @property
     def _log_priors(self) -> list[Tensor]:
@@ -259,12 +264,12 @@ class FrozenHeads(MDCModule):
     # The trained model.
 
     def predictor(self) -> Predictor:
-        return _HeadsPredictor(self)
+        return NetworkPredictor(self, self.network)
 
     def deployed(self) -> Deployed:
         network = deepcopy(self.network)
         network.exact = True
-        return Deployed(self.schema, network, self.rule).eval()
+        return Deployed(self.schema, network, self.rule, self.familiarity).eval()
 
     def child_settings(self) -> dict[str, Any]:
         return {"encoder": self.hparams["encoder"]}
@@ -293,18 +298,3 @@ def _layout(source: Source) -> dict[str, list[Any]]:
         "experts": [type(own).__name__ for own in source.experts],
         "members": [[own.name, own.symmetries] for own in source.members],
     }
-
-
-class _HeadsPredictor(Predictor):
-    module: FrozenHeads
-    embeds = True
-
-    def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
-        network = self.module.network
-        described = network.describe(inputs)
-        evidence = network.evidence(inputs, described)
-        scores = as_scores(self.module.answer(evidence))
-        if request.embeddings:
-            embedding = normalize(network.embed(inputs, described)).cpu().numpy()
-            scores = replace(scores, embeddings=[embedding] * len(self.labels.names))
-        return replace(scores, lacking=evidence.lacking.any(1).cpu().numpy())

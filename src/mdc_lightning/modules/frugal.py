@@ -12,7 +12,6 @@ from mdc_lightning.errors import check
 from mdc_lightning.inference.backend import Scores
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions
-from mdc_lightning.modules.predictor import as_scores
 
 CURVE_THRESHOLDS = (0.0, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 
@@ -61,9 +60,8 @@ def refuse_cost_columns(labels: LabelSpace) -> None:
         check(False, f"MCC's answers have their own column {name!r}. Rename the label column.")
 
 
-def with_costs(predictions: Predictions, modalities: Sequence[str]) -> Scores:
-    """Scores with the columns ``modalities`` and ``cost``."""
+def with_costs(scores: Scores, predictions: Predictions, modalities: Sequence[str]) -> Scores:
+    """Add the columns ``modalities`` and ``cost`` to the scores of some predictions."""
     names, extras = np.array(modalities), predictions.cpu().extras
     read = np.array(["+".join(names[own]) for own in extras["read"].numpy()])
-    cost = extras["paid_cost"].double().numpy().round(6)
-    return replace(as_scores(predictions), columns={"modalities": read, "cost": cost})
+    return replace(scores, columns={"modalities": read, "cost": extras["paid_cost"].double().numpy().round(6)})

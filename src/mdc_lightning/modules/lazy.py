@@ -20,7 +20,7 @@ from mdc_lightning.inputs.paths import pattern_columns
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.modules.frozen import FrozenHeads
 from mdc_lightning.modules.frugal import CURVE_THRESHOLDS, Spending, refuse_cost_columns, with_costs
-from mdc_lightning.modules.predictor import Predictor
+from mdc_lightning.modules.predictor import Predictor, as_scores
 from mdc_lightning.networks.acquisition import affordable
 from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.schema import Schema, Spec
@@ -170,6 +170,7 @@ class _LazyPredictor(Predictor):
     @torch.inference_mode()
     def score_lazily(self, rows: int, extract: Extract, request: Request) -> Scores:
         module, names = self.module, list(self.modalities())
+        unfamiliar = torch.zeros(rows, dtype=torch.bool, device=module.device)
 
         def consult(position: int, asking: Tensor) -> Evidence:
             source, parts = module.network.sources[position], []
@@ -177,8 +178,14 @@ class _LazyPredictor(Predictor):
             for start in range(0, len(asking), size):
                 batch = {entry: torch.from_numpy(own[start : start + size]) for entry, own in encoded.items()}
                 inputs = on_device(batch, module.device)
-                parts.append(source.judge(source.describe(inputs, module.network.encode), inputs, module.network.ask))
+                described = source.describe(inputs, module.network.encode)
+                parts.append(source.judge(described, inputs, module.network.ask))
+                if (flags := module.familiarity.flag(source.aspects(described, inputs))) is not None:
+                    unfamiliar[asking[start : start + size]] |= flags
             return Evidence(*map(torch.cat, zip(*parts, strict=True)))
 
         predictions = module.acquire(rows, consult, request.budget, request.confidence)
-        return replace(with_costs(predictions, names), lacking=predictions.extras["lacking"].cpu().numpy())
+        scores = as_scores(
+            predictions, unfamiliar if module.familiarity.gauges else None, predictions.extras["lacking"]
+        )
+        return with_costs(scores, predictions, names)

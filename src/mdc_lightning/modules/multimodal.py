@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mdc_lightning.data import Batch
 from mdc_lightning.data.batches import Batches, Inputs, on_device
+from mdc_lightning.decisions.familiarity import Aspect, Aspects
 from mdc_lightning.errors import check
 from mdc_lightning.inference.backend import Extract, Request, Scores
 from mdc_lightning.inputs.base import FEATURES
@@ -18,7 +19,7 @@ from mdc_lightning.modules.base import MDCModule
 from mdc_lightning.modules.frugal import CURVE_THRESHOLDS, Spending, refuse_cost_columns, with_costs
 from mdc_lightning.modules.modalities import Modalities
 from mdc_lightning.modules.optimizers import one_cycle
-from mdc_lightning.modules.predictor import Predictor
+from mdc_lightning.modules.predictor import Predictor, as_scores
 from mdc_lightning.networks.acquisition import Obtain, Purchases
 from mdc_lightning.networks.chain import PeepholeChain, References
 from mdc_lightning.networks.pay_once import PayOnce
@@ -101,6 +102,11 @@ class MultimodalChain(MDCModule):
     def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.predict(inputs).logits
 
+    def aspects(self, inputs: Inputs) -> Aspects:
+        """One for each modality, so that a row can be judged by those that were read."""
+        pairs = zip(self.modalities.names, self.modalities.members, strict=True)
+        return {name: Aspect.of_vectors(inputs[FEATURES][:, own]) for name, own in pairs if own.any()}
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features, noise = batch.inputs[FEATURES], self.hparams["noise"]
         if isinstance(self.network, PayOnce):
@@ -162,7 +168,21 @@ class _ChainPredictor(Predictor):
     takes_limits = True
 
     def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
-        return with_costs(self.module.predict(inputs, request.budget, request.confidence), self.module.modalities.names)
+        features, members = inputs[FEATURES], self.module.modalities.members
+        return self._score(len(features), lambda modality, rows: features[rows][:, members[modality]], request)
+
+    def _score(self, rows: int, obtain: Obtain, request: Request) -> Scores:
+        module, names = self.module, self.module.modalities.names
+        unfamiliar = torch.zeros(rows, dtype=torch.bool)
+
+        def obtain_and_judge(modality: int, positions: Tensor) -> Tensor:
+            values = obtain(modality, positions)
+            if (flags := module.familiarity.flag({names[modality]: Aspect.of_vectors(values)})) is not None:
+                unfamiliar[positions.cpu()] |= flags.cpu()
+            return values
+
+        predictions = module.acquire(rows, obtain_and_judge, request.budget, request.confidence)
+        return with_costs(as_scores(predictions, unfamiliar if module.familiarity.gauges else None), predictions, names)
 
     def modalities(self) -> dict[str, list[str]]:
         return dict(zip(self.module.modalities.names, self.module.modalities.columns, strict=True))
@@ -175,4 +195,4 @@ class _ChainPredictor(Predictor):
             encoded = extract(names[modality], positions.cpu().numpy().copy())
             return torch.from_numpy(encoded[FEATURES]) if encoded else torch.empty(len(positions), 0)
 
-        return with_costs(self.module.acquire(rows, buy, request.budget, request.confidence), names)
+        return self._score(rows, buy, request)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from mdc_lightning.data.batches import Inputs
@@ -13,14 +14,20 @@ from mdc_lightning.errors import InputError, check
 from mdc_lightning.inference.backend import Extract, Request, Scores
 from mdc_lightning.metrics import Predictions
 from mdc_lightning.networks.classifier import Classifier
+from mdc_lightning.networks.frozen import FrozenClassifier
 
 if TYPE_CHECKING:
     from mdc_lightning.modules.base import MDCModule
 
 
-def as_scores(predictions: Predictions) -> Scores:
+def as_scores(predictions: Predictions, unfamiliar: Tensor | None = None, lacking: Tensor | None = None) -> Scores:
     """From tensors on any device to arrays."""
-    return Scores(predictions.answers.cpu().numpy(), [z.softmax(1).cpu().numpy() for z in predictions.logits])
+    return Scores(
+        predictions.answers.cpu().numpy(),
+        [z.softmax(1).cpu().numpy() for z in predictions.logits],
+        unfamiliar=None if unfamiliar is None else unfamiliar.cpu().numpy(),
+        lacking=None if lacking is None else lacking.cpu().numpy(),
+    )
 
 
 class Predictor:
@@ -50,7 +57,7 @@ class Predictor:
 
     def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
         """As :meth:`score`, for a batch on the module's device."""
-        return as_scores(self.module.predict(inputs))
+        return as_scores(self.module.predict(inputs), self.module.familiarity.flag(self.module.aspects(inputs)))
 
     def modalities(self) -> dict[str, list[str]]:
         raise InputError(f"Only an MCC model reads modalities lazily; this is a {type(self.module).__name__}.")
@@ -59,16 +66,18 @@ class Predictor:
         raise NotImplementedError
 
 
-class DeepPredictor(Predictor):
-    """Serves a deep module from a network that is ready for inference, and gives embeddings too."""
+class NetworkPredictor(Predictor):
+    """Serves a module from a network that is ready for inference, and gives embeddings too."""
 
     embeds = True
 
-    def __init__(self, module: "MDCModule", network: Classifier) -> None:
+    def __init__(self, module: "MDCModule", network: Classifier | FrozenClassifier) -> None:
         super().__init__(module)
         self.network = network.to(module.device)
 
     def score_tensors(self, inputs: Inputs, request: Request) -> Scores:
-        outputs = self.network(inputs)
-        embeddings = [normalize(own).cpu().numpy() for own in outputs.embeddings] if request.embeddings else []
-        return replace(as_scores(self.module.rule(outputs.logits)), embeddings=embeddings)
+        found = self.network.examine(inputs)
+        return replace(
+            as_scores(self.module.rule(found.logits), self.module.familiarity.flag(found.aspects), found.lacking),
+            embeddings=[normalize(own).cpu().numpy() for own in found.embeddings] if request.embeddings else [],
+        )

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
+from mdc_lightning.decisions.familiarity import Aspect, Aspects, blankness_of, contrasts
 from mdc_lightning.errors import InputError
+from mdc_lightning.inputs.base import FEATURES
 from mdc_lightning.inputs.photo import is_photo_entry
 from mdc_lightning.losses.imbalance import COSINE_SCALE
 from mdc_lightning.networks import own
-from mdc_lightning.networks.albums import mean_over_photos
+from mdc_lightning.networks.albums import is_photo, mean_over_photos
 from mdc_lightning.networks.backbones import DENSE_WIDTH, create_backbone, mlp, normalisation
 from mdc_lightning.networks.small_maps import probe, shortcut_small_maps
 
@@ -21,6 +23,22 @@ class Outputs(NamedTuple):
 
     logits: list[Tensor]
     embeddings: list[Tensor]
+
+
+class Examination(NamedTuple):
+    """All that a trained network makes of new rows.
+
+    Attributes:
+        logits: Per dimension, ``(rows, classes)``.
+        embeddings: Per dimension, ``(rows, width)``.
+        aspects: In which a row may be unfamiliar.
+        lacking: ``(rows,)``: true for those that lack an input, if the network can tell.
+    """
+
+    logits: list[Tensor]
+    embeddings: list[Tensor]
+    aspects: Aspects
+    lacking: Tensor | None = None
 
 
 class CosineHead(nn.Linear):
@@ -113,6 +131,19 @@ class Classifier(nn.Module):
         features = self.features(inputs)
         embeddings = [projection(features) for projection in self.projections]
         return Outputs([head(e) for head, e in zip(self.heads, embeddings, strict=True)], embeddings)
+
+    def examine(self, inputs: Mapping[str, Tensor]) -> Examination:
+        """Feature rows are judged as they are, since a network learns to overlook what does not tell its classes."""
+        outputs, aspects = self(inputs), {}
+        if self.main != FEATURES:
+            aspects["embedding"] = Aspect.of_vectors(normalize(outputs.embeddings[0]))
+        if FEATURES in self.shapes:
+            aspects[FEATURES] = Aspect.of_vectors(inputs[FEATURES])
+        for entry in self.photo_entries:
+            may_be_absent = len(self.shapes) > 1 or len(self.shapes[entry]) > 3
+            present = is_photo(inputs[entry]) if may_be_absent else aspects["embedding"].present
+            aspects |= blankness_of(entry, contrasts(inputs[entry]), present)
+        return Examination(outputs.logits, outputs.embeddings, aspects)
 
 
 def backbone_shape(entry: str, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -6,8 +6,9 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
+from mdc_lightning.decisions.familiarity import Aspects
 from mdc_lightning.decisions.fusion import Evidence, Fusion
-from mdc_lightning.networks.classifier import Classifier
+from mdc_lightning.networks.classifier import Classifier, Examination
 from mdc_lightning.networks.encoder import Encoder, has_native_bfloat16
 from mdc_lightning.networks.sources import Source
 from mdc_lightning.networks.views import SYMMETRIES
@@ -79,6 +80,15 @@ class FrozenClassifier(nn.Module):
         """``(rows, width)``: the sources' embeddings side by side."""
         pairs = zip(self.sources, described, strict=True)
         return torch.cat([own.embed(rows) * own.is_present(inputs)[:, None] for own, rows in pairs], dim=1)
+
+    def examine(self, inputs: Mapping[str, Tensor]) -> Examination:
+        """All that the heads make of a batch. The dimensions share one embedding."""
+        described = self.describe(inputs)
+        evidence, aspects = self.evidence(inputs, described), Aspects()
+        for source, rows in zip(self.sources, described, strict=True):
+            aspects |= source.aspects(rows, inputs)
+        logits = self.fusion(evidence)
+        return Examination(logits, [self.embed(inputs, described)] * len(logits), aspects, evidence.lacking.any(1))
 
     def forward(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         return self.fusion(self.evidence(inputs, self.describe(inputs)))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mdc_lightning.decisions.blending import Blend
+from mdc_lightning.decisions.familiarity import Aspect, Aspects, Distance, NewTerms, blankness_of, contrasts
 from mdc_lightning.decisions.fusion import Evidence
 from mdc_lightning.errors import check
 from mdc_lightning.experts import BinnedRidge, Boosting, Expert, Forest, KernelRidge, Logistic, PaletteRidge, TermSVM
@@ -86,6 +87,14 @@ class Source(Fitted):
         """``(rows, width)``, of about unit length."""
         return self.experts[0].kernel.standardise(rows)
 
+    def aspect(self, rows: Tensor, present: Tensor) -> Aspect:
+        """The respect in which described rows may be unfamiliar."""
+        return Aspect(Distance, rows, present)
+
+    def aspects(self, rows: Tensor, inputs: Mapping[str, Tensor]) -> Aspects:
+        """All such respects, for the described ``rows`` of a batch."""
+        return {self.entry: self.aspect(rows, self.is_present(inputs))}
+
     def weigh(self, blends: Sequence[Blend], log_priors: Sequence[Tensor]) -> None:
         """Take each dimension's blend."""
         weights = torch.tensor([own.weights for own in blends]).repeat_interleave(torch.tensor(self.num_classes), dim=0)
@@ -129,6 +138,14 @@ class PhotoSource(Source):
         photos = inputs[self.entry]
         return is_photo(photos) if self.is_optional else photos.new_ones(photos.shape[0], dtype=torch.bool)
 
+    def aspect(self, rows: Tensor, present: Tensor) -> Aspect:
+        # The palette stays out: most of its bins are nearly empty, so a few pixels of a rare shade would lie far away.
+        return Aspect(Distance, self.embed(rows)[:, : sum(self.widths[:-1])], present)
+
+    def aspects(self, rows: Tensor, inputs: Mapping[str, Tensor]) -> Aspects:
+        own = super().aspects(rows, inputs)
+        return own | blankness_of(self.entry, contrasts(inputs[self.entry]), own[self.entry].present)
+
 
 class TextSource(Source):
     """A column of text, by its terms."""
@@ -148,6 +165,9 @@ class TextSource(Source):
 
     def remembered(self) -> Tensor:
         return self.texts
+
+    def aspect(self, rows: Tensor, present: Tensor) -> Aspect:
+        return Aspect(NewTerms, rows, present)
 
     def embed(self, rows: Tensor) -> Tensor:
         scores = self.experts[0](rows)
