@@ -30,6 +30,8 @@ _CLASSIFY_SETTINGS = [f"data.{key}" for key in ("image_column", "image_pattern",
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
 _READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
 _OVERRIDES = "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
+_OUT = ".xlsx to review, or .csv, .tsv, .parquet or .jsonl; standard output by default"
+_SERVING = "To listen beyond this computer, put a key in the environment variable MDC_API_KEY."
 _OWN_CODE = (
     "A checkpoint holds no code. To open one of your own making, give any command --backbone with its backbone's class "
     "path, or --import with the Python module that defines its LightningModule."
@@ -56,17 +58,22 @@ def _parser() -> argparse.ArgumentParser:
     inspect = command("inspect", "describe the data, before any training", _READING)
     score = command("score", "score any tool's predictions against the truth", _READING)
     compare = command("compare", "train every method over seeds or folds, for one table of results", _OVERRIDES)
-    export = command("export", "write a deep model as one ONNX file")
+    audit = command("audit", "list the labels that are most likely to be wrong", _OVERRIDES)
+    export = command("export", "write a model as one ONNX file, which labels without torch")
+    serve = command("serve", "answer requests over HTTP", _SERVING)
     for name, summary in _LIGHTNING.items():
         command(name, summary)
 
-    for each in (run, inspect, compare):
+    for each in (run, inspect, compare, audit):
         each.add_argument("data", metavar="DATA", help=_DATA)
-    for each in (classify, export):
-        each.add_argument("model", metavar="MODEL", help="a checkpoint or a run's folder")
-    for each in (run, inspect, score, compare):
+    for each in (classify, serve):
+        each.add_argument("model", metavar="MODEL", help="a checkpoint, a run's folder or an ONNX file")
+        each.add_argument("--min-accuracy", type=float, metavar="A", help="mark cells for review, so the rest reach A")
+        each.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
+        each.add_argument("--probabilities", action="store_true", help="add every class's probability")
+    for each in (run, inspect, score, compare, audit):
         each.add_argument("--labels", nargs="+", metavar="COLUMN", help="the label columns")
-    for each in (run, inspect, compare):
+    for each in (run, inspect, compare, audit):
         each.add_argument("--inputs", nargs="+", metavar="COLUMN", help="the input columns; short for --data.features")
     for each, recipes in (
         (run, "fast (the default), scratch, best, compact, paper, mcc"),
@@ -87,10 +94,8 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--folds", type=int, metavar="K", help="cross-validate over all the rows")
     compare.add_argument("--frozen", action="store_true", help="compare on a frozen encoder's cached features")
     classify.add_argument("inputs", metavar="INPUT", help="a photo, a folder or a table")
-    classify.add_argument("--out", metavar="FILE", help=".csv, .tsv, .parquet or .jsonl; standard output by default")
-    classify.add_argument("--min-accuracy", type=float, metavar="A", help="mark cells for review, so the rest reach A")
-    classify.add_argument("--top-k", type=int, metavar="K", help="list the K best classes")
-    classify.add_argument("--probabilities", action="store_true", help="add every class's probability")
+    for each in (classify, audit):
+        each.add_argument("--out", metavar="FILE", help=_OUT)
     classify.add_argument("--embeddings", action="store_true", help="add each dimension's embedding")
     classify.add_argument("--fill", action="store_true", help="write the input table with its empty labels filled")
     classify.add_argument("--budget", type=float, help="MCC: the most to spend")
@@ -100,7 +105,16 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("truth", metavar="TRUTH", help=f"a run's folder, or {_DATA}")
     score.add_argument("--split", choices=["train", "val", "test", "all"], help="by default test, if the truth has it")
     score.add_argument("--out", metavar="FILE", help="also write every figure as JSON")
+    audit.add_argument("--folds", type=int, metavar="K", help="judge each of K parts by the others; 5 by default")
+    audit.add_argument("--recipe", help="what to train for each fold; the heads of fast by default")
+    audit.add_argument("--seed", type=int, help="of the folds and of training; 0 by default")
+    export.add_argument("model", metavar="MODEL", help="a checkpoint or a run's folder")
     export.add_argument("--out", required=True, metavar="FILE.onnx")
+    export.add_argument("--int8", action="store_true", help="round to 8 bits, if the held-out rows show no loss")
+    serve.add_argument("--host", help="the address to listen on; 127.0.0.1 by default")
+    serve.add_argument("--port", type=int, metavar="N", help="8000 by default")
+    serve.add_argument("--max-upload-mb", type=float, metavar="MB", help="refuse a larger request")
+    serve.add_argument("--max-queue", type=int, metavar="N", help="refuse a request while so many are waiting")
     return parser
 
 
@@ -184,7 +198,8 @@ def _take_own_code(words: list[str]) -> list[str]:
 
 def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> int:
     _glance(arguments, settings)
-    _import_libraries()
+    if not str(arguments.get("model")).lower().endswith(".onnx"):
+        _import_libraries()
     for flag, key in (("wandb", "wandb.project"), ("favour", "model.favour")):
         settings |= {key: arguments.pop(flag)} if flag in arguments else {}
     if command == "export":
@@ -193,6 +208,18 @@ def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> i
         check(not settings, "export takes no dotted settings.")
         export(**arguments)
         print(arguments["out"])
+    elif command == "serve":
+        from mdc_lightning.workflows.serve import serve
+
+        check(not settings, "serve takes no dotted settings.")
+        serve(**arguments)
+    elif command == "audit":
+        from mdc_lightning.tables.writers import write_csv
+        from mdc_lightning.workflows.audit import audit
+
+        findings = audit(**arguments, settings=settings)
+        if "out" not in arguments:
+            write_csv([findings], sys.stdout)
     elif command == "classify":
         from mdc_lightning.workflows.classify import classify
 

@@ -9,6 +9,7 @@ from typing import Any
 from mdc_lightning.errors import check, note, require
 from mdc_lightning.files import digest, to_json, write_text
 from mdc_lightning.recipes.settings import Settings
+from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline
 from mdc_lightning.training.processes import on_rank_zero
 
@@ -35,6 +36,12 @@ def _validation_score(folds: list[Pipeline], name: str) -> float:
         figures = on_rank_zero(partial(fold.evaluate, [name], fold.data.rows("val")))
         scores.append((figures["h_acc"] + figures["mean_macro_f1"]) / 2)
     return fmean([score for score in scores if not math.isnan(score)] or [0])
+
+
+def settle(pipeline: Pipeline) -> tuple[Pipeline, str]:
+    """Make all of a recipe's choices. Returns the framed and tuned pipeline, and the stage that is its model."""
+    pipeline = tune(frame(pipeline), list(pipeline.recipe.stages), pipeline.folder)
+    return pipeline, choose(pipeline) if pipeline.recipe.choose else list(pipeline.recipe.stages)[-1]
 
 
 def choose(pipeline: Pipeline) -> str:
