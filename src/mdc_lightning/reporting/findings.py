@@ -1,5 +1,8 @@
 """What there is to say about labels and predictions, as plain tables."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,18 +10,24 @@ from torch import Tensor
 
 from mdc_lightning.labels import Column, LabelSpace
 from mdc_lightning.metrics import HEADLINE, JudgedCells, Predictions, core, summarise
+from mdc_lightning.metrics.bootstrap import resampled_figures
 from mdc_lightning.multi_valued import YES
+from mdc_lightning.reporting.auc_resampling import resampled_auc
 
 UNSEEN = "(never trained on)"
-_RESAMPLES = 200
-_RESAMPLED_CELLS = 10_000
+_RESAMPLED_CELLS, _RESAMPLED_SCORES, _FEWEST_RESAMPLED_ROWS = 10_000, 2_000_000, 1000
+
+
+def class_counts(predictions: Predictions, target: Tensor, labels: LabelSpace, column: Column) -> Tensor:
+    """``(3, classes)``: the hits, predictions and targets of a column's classes or values."""
+    own = column.dimensions
+    counts = core.class_counts(predictions.answers[:, own], target[:, own], [len(labels.classes[j]) for j in own])
+    return counts[:, :, YES] if column.several else counts[:, 0, : len(column.classes)]
 
 
 def class_table(predictions: Predictions, target: Tensor, labels: LabelSpace, column: Column) -> pd.DataFrame:
     """A column's classes or values, commonest first, with their training and scored rows, precision and recall."""
-    own = column.dimensions
-    counts = core.class_counts(predictions.answers[:, own], target[:, own], [labels.num_classes[j] for j in own])
-    hits, predicted, support = counts[:, :, YES] if column.several else counts[:, 0, : len(column.classes)]
+    hits, predicted, support = class_counts(predictions, target, labels, column)
     figures = {"train_rows": column.counts, "rows": support, "precision": hits / predicted, "recall": hits / support}
     table = pd.DataFrame({"class": column.classes, **figures})
     return table.sort_values("train_rows", ascending=False, kind="stable")
@@ -32,7 +41,7 @@ def _labels_in_words(target: Tensor, column: Column) -> list[str]:
             f"{cell} {UNSEEN}" if unseen else cell
             for cell, unseen in zip(column.write(target.numpy()), has_unseen, strict=True)
         ]
-    return np.array([*column.classes, UNSEEN])[target[:, column.dimensions[0]].numpy()].tolist()
+    return np.array([*column.classes, UNSEEN], dtype=object)[target[:, column.dimensions[0]].numpy()].tolist()
 
 
 def confusions(predictions: Predictions, target: Tensor, labels: LabelSpace, column: Column) -> pd.DataFrame:
@@ -41,16 +50,20 @@ def confusions(predictions: Predictions, target: Tensor, labels: LabelSpace, col
     With several values in a cell, a value that was left out counts as taken for the whole answer.
     """
     labelled = target[:, column.dimensions[0]] >= 0
-    answers, target = predictions.answers[labelled], target[labelled]
-    pairs = {"actual": _labels_in_words(target, column), "predicted": list(column.write(answers.numpy()))}
-    if column.several:
-        held = (target[:, column.dimensions] == YES).nonzero().tolist()
-        found, cells = answers[:, column.dimensions] == YES, pairs["predicted"]
-        pairs = {
-            "actual": [column.classes[k] for _, k in held],
-            "predicted": [column.classes[k] if found[row, k] else cells[row] for row, k in held],
-        }
-    return pd.DataFrame(pairs, dtype="str").value_counts().rename("rows").reset_index()
+    if not column.several:
+        j, names = column.dimensions[0], np.array([*column.classes, UNSEEN], dtype=object)
+        codes = target[labelled, j] * len(names) + predictions.answers[labelled, j]
+        pairs, rows = np.unique(codes.numpy(), return_counts=True)
+        order = np.argsort(-rows, kind="stable")
+        actual, predicted = np.divmod(pairs[order], len(names))
+        return pd.DataFrame({"actual": names[actual], "predicted": names[predicted], "rows": rows[order]})
+    answers, held = predictions.answers[labelled], (target[labelled][:, column.dimensions] == YES).nonzero().tolist()
+    found, cells = (answers[:, column.dimensions] == YES).numpy(), list(column.write(answers.numpy()))
+    words = {
+        "actual": [column.classes[k] for _, k in held],
+        "predicted": [column.classes[k] if found[row, k] else cells[row] for row, k in held],
+    }
+    return pd.DataFrame(words, dtype="str").value_counts().rename("rows").reset_index()
 
 
 def disagreements(predictions: Predictions, target: Tensor, labels: LabelSpace, most: int = 24) -> pd.DataFrame:
@@ -69,29 +82,39 @@ def disagreements(predictions: Predictions, target: Tensor, labels: LabelSpace, 
     return table.assign(**{key: pd.array(values, dtype="str") for key, values in names.items()})
 
 
-def intervals(predictions: Predictions, target: Tensor, labels: LabelSpace) -> dict[str, list[float]]:
+def intervals(
+    predictions: Predictions, target: Tensor, labels: LabelSpace, estimate: Mapping[str, Any] | None = None
+) -> dict[str, list[float]]:
     """95% bootstrap intervals of the four metrics, from resampling rows.
 
-    Past a size, fewer rows are drawn and the spread is scaled back by the square root of the ratio.
+    Past a size, only some of the rows are resampled, and the spread is scaled back by the square root of the ratio.
+    ``estimate`` is what :func:`~mdc_lightning.metrics.summarise` gives, if that is known already.
     """
-    rows = len(target)
-    drawn = min(rows, max(1000, _RESAMPLED_CELLS // target.shape[1]))
-    picks = torch.randint(rows, (_RESAMPLES, drawn), generator=torch.Generator().manual_seed(0))
-    samples = pd.DataFrame(summarise(predictions.rows(pick), target[pick], labels) for pick in picks)[list(HEADLINE)]
-    # Centred on the estimate: a resample loses rare classes, which shifts the macro averages.
-    spread = (samples.quantile([0.025, 0.975]) - samples.median()) * (drawn / rows) ** 0.5
-    estimate = summarise(predictions, target, labels)
-    return {key: (spread[key] + estimate[key]).clip(0, 1).tolist() for key in HEADLINE}
+    estimate, rows = estimate or summarise(predictions, target, labels), len(target)
+    affordable = min(_RESAMPLED_CELLS // target.shape[1], _RESAMPLED_SCORES // sum(labels.num_classes))
+    drawn = torch.randperm(rows, generator=torch.Generator().manual_seed(0))[: max(_FEWEST_RESAMPLED_ROWS, affordable)]
+    some, target = predictions.rows(drawn), target[drawn]
+    samples = resampled_figures(some.answers, target, labels)
+    samples["mean_macro_auc"] = resampled_auc(some.logits, target, labels) if some.logits else np.array([np.nan])
+    found = {}
+    for key in HEADLINE:
+        low, middle, high = pd.Series(samples[key]).quantile([0.025, 0.5, 0.975])
+        # Centred on the estimate: a resample loses rare classes, which shifts the macro averages.
+        spread = np.array([low - middle, high - middle]) * (len(drawn) / rows) ** 0.5
+        found[key] = (estimate[key] + spread).clip(0, 1).tolist()
+    return found
 
 
-def commonest_class(labels: LabelSpace, rows: int) -> Predictions:
-    """The baseline that always gives each column's commonest training class, or value."""
-    logits = [torch.tensor(counts).float().log1p().expand(rows, -1) for counts in labels.counts]
-    answers = torch.stack([z.argmax(1) for z in logits], dim=1)
-    for column in labels.columns:
-        if column.several:
-            answers[:, column.dimensions[np.argmax(column.counts)]] = YES
-    return Predictions(answers, logits)
+def commonest_cells(train_target: np.ndarray, labels: LabelSpace) -> Tensor:
+    """``(1, dimensions)``: each column's commonest training class, or its commonest set of values."""
+    answers = np.array([np.argmax(counts) for counts in labels.counts])
+    for column in (column for column in labels.columns if column.several):
+        cells = train_target[:, column.dimensions]
+        held = cells[cells[:, 0] >= 0] == YES
+        if len(held):
+            _, first, counts = np.unique(np.packbits(held, axis=1), axis=0, return_index=True, return_counts=True)
+            answers[column.dimensions] = held[first[counts.argmax()]]
+    return torch.from_numpy(answers)[None]
 
 
 def calibration_error(confidence: Tensor, right: Tensor, bins: int = 15) -> float:

@@ -1,25 +1,40 @@
-"""``report.html``: one file that opens offline."""
+"""``report.html``: one file that opens offline. It says what to do next, and then gives the metrics."""
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from markupsafe import Markup
 from PIL import Image
 from torch import Tensor
 
 from mdc_lightning.decisions import review_curve
-from mdc_lightning.inference.review import review_threshold
-from mdc_lightning.labels import Column, LabelSpace
+from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import JudgedCells, Predictions, summarise
-from mdc_lightning.reporting import figures, findings
+from mdc_lightning.reporting import figures, findings, usability, weak_classes
 from mdc_lightning.reporting.answers import TITLES
+from mdc_lightning.reporting.commands import Commands, photo_names
+from mdc_lightning.reporting.input_use import MOST_SHUFFLED, Reliance
+from mdc_lightning.reporting.shares import Share
+from mdc_lightning.reporting.usability import ScoredColumn, Verdict
+from mdc_lightning.reporting.weak_classes import ColumnClasses
 
 _ACCURACIES = (0.9, 0.95, 0.99)
+_MOST_DRAWN_COLUMNS, _MOST_SHIFT_MAPS = 20, 4
+# The first points of a review curve stand on too few answers to draw.
+_SKIPPED_POINTS = 4
+
+
+@dataclass(frozen=True)
+class _Drawings:
+    name: str
+    bars: Markup
+    confusion: Markup | None
+    tsne: Markup | None
 
 
 @dataclass
@@ -28,13 +43,19 @@ class Report:
 
     Attributes:
         split: What the scored rows are called.
-        target: Of the scored rows, as are ``predictions``, ``keys`` and ``embeddings``.
+        target: Of the scored rows, as are ``predictions``, ``row_numbers``, ``photo_cells`` and ``embeddings``.
+        row_numbers: In the user's table.
         curves: The decision rule's review curves.
+        photo_cells: The photos as the table names them, if it has any.
         photo: Gives the pixels of a scored row, by position, if it has a photo.
+        inputs: The names of the model's.
+        left_out: By the reason, the columns that it was not given.
+        reliance: On each input, where that has been measured.
+        commands: To run next.
         others: The metrics of other models, by name.
         costs: MCC's metrics at rising confidence thresholds.
         embeddings: Per dimension, if t-SNE maps are wanted.
-        intervals: Of the four metrics, where they have been worked out already.
+        metrics: The scored rows' part of ``metrics.json``, where that has been worked out already.
     """
 
     title: str
@@ -43,76 +64,101 @@ class Report:
     split: str
     target: Tensor
     predictions: Predictions | None
-    keys: Sequence[str]
+    row_numbers: Sequence[int]
     curves: Tensor
+    photo_cells: Sequence[str] = ()
     photo: Callable[[int], np.ndarray | None] = lambda position: None
+    inputs: Sequence[str] = ()
+    left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    reliance: Sequence[Reliance] = ()
+    commands: Commands | None = None
     others: dict[str, dict[str, Any]] = field(default_factory=dict)
     costs: list[dict[str, Any]] = field(default_factory=list)
     embeddings: Sequence[Tensor] = ()
-    intervals: dict[str, list[float]] | None = None
+    metrics: dict[str, Any] | None = None
 
     def render(self) -> str:
         train = self.train_target.numpy()
-        pairs = islice(combinations(self.labels.single_valued, 2), 4)
+        pairs = islice(combinations(self.labels.single_valued, 2), _MOST_SHIFT_MAPS)
         page = {
-            "title": self.title,
+            "report": self,
+            "most_shuffled": MOST_SHUFFLED,
+            "fewest_cells": usability.FEWEST_CELLS,
+            "wanted_accuracy": usability.WANTED_ACCURACY,
             "shift": findings.imbalance_shift(train, self.labels),
             "shift_maps": [figures.shift_map(train, self.labels, i, j) for i, j in pairs],
-            "metrics": {"rows": 0},
+            "metrics": None,
         }
         if self.predictions is not None and (self.target >= 0).any():
-            page |= self._scored(self.predictions)
+            guess = findings.commonest_cells(train, self.labels)
+            columns = self._scored_columns(self.predictions, guess)
+            page |= self._advice(self.predictions, columns) | self._details(self.predictions, columns, guess)
         return figures.templates().get_template("report.html.j2").render(page)
 
-    def _scored(self, predictions: Predictions) -> dict[str, Any]:
+    def _scored_columns(self, predictions: Predictions, guess: Tensor) -> list[ScoredColumn]:
+        cells, guessed = (JudgedCells.of(own, self.target, self.labels) for own in (predictions.answers, guess))
+        confidence, curves = predictions.cell_confidence(self.labels), self.curves.cpu().numpy()
+        return [
+            ScoredColumn(
+                column=column,
+                confidence=confidence[labelled, k],
+                is_right=cells.right[labelled, k],
+                guess=column.write(guess.numpy())[0],
+                is_guess_right=guessed.right[labelled, k],
+                curve=curves[column.dimensions[0]],
+            )
+            for k, (column, labelled) in enumerate(zip(self.labels.columns, cells.labelled.T, strict=True))
+        ]
+
+    def _advice(self, predictions: Predictions, columns: list[ScoredColumn]) -> dict[str, Any]:
+        """The first part of the page, for whoever keeps the table."""
         scored = predictions, self.target, self.labels
-        cells, confidence = JudgedCells.of(predictions.answers, *scored[1:]), predictions.cell_confidence(self.labels)
-        dimensions = []
-        for k, column in enumerate(self.labels.columns):
-            labelled = cells.labelled[:, k]
-            dimensions.append(self._column(predictions, column, confidence[labelled, k], cells.right[labelled, k]))
-        classes = pd.concat(dimension["mistaken"] for dimension in dimensions)
-        weakest = classes.assign(few=classes["rows"] < 3).sort_values(["few", "recall", "rows"], ascending=[1, 1, 0])
-        worst = findings.disagreements(*scored).to_dict("records")
-        curves = {dimension["name"]: dimension["curve"] for dimension in dimensions}
+        classes = [ColumnClasses.of(*scored, column) for column in self.labels.columns]
+        lacking = [own for column in classes for own in column.may_lack_rows]
+        mix_ups = [own for column in classes for own in column.mix_ups(*scored)]
+        mistakes = findings.disagreements(*scored).to_dict("records")
         return {
-            "split": self.split,
-            "titles": TITLES,
-            "metrics": summarise(*scored),
-            "intervals": self.intervals or findings.intervals(*scored),
-            "baseline": summarise(findings.commonest_class(self.labels, len(self.target)), self.target, self.labels),
-            "others": self.others,
-            "cost_chart": self.costs and self._cost_chart(),
-            "dimensions": dimensions,
-            "accuracies": _ACCURACIES,
-            "review_chart": figures.line_chart(curves, "answers kept, %", "of those, right, %"),
-            "weakest": weakest.head(10).to_dict("records"),
-            "disagreements": [
-                row | {"key": self.keys[row["position"]], "picture": self._picture(row["position"])} for row in worst
-            ],
+            "columns": columns,
+            "verdicts": {verdict: [own for own in columns if own.verdict is verdict] for verdict in Verdict},
+            "right": sum((own.right for own in columns), Share(0, 0)),
+            "classes": classes,
+            "enough_rows": weak_classes.ENOUGH_ROWS,
+            "weak_recall": weak_classes.WEAK_RECALL,
+            # Those that are surely the worst come first, so one miss of one row is far down.
+            "lacking": sorted(lacking, key=lambda own: (own.found.high, own.train_rows)),
+            "mix_ups": sorted(mix_ups, key=lambda own: -own.rows.low),
+            "mistakes": [own | self._identify(own["position"]) for own in mistakes],
         }
 
-    def _column(self, predictions: Predictions, column: Column, confidence: Tensor, right: Tensor) -> dict[str, Any]:
-        """``confidence`` and ``right`` are of its labelled cells."""
-        scored, j = (predictions, self.target, self.labels, column), column.dimensions[0]
-        classes, cells = findings.class_table(*scored), findings.confusions(*scored)
-        thresholds = [review_threshold(self.curves[j].cpu().numpy(), wanted) for wanted in _ACCURACIES]
-        keeps = [confidence >= (np.inf if threshold is None else threshold) for threshold in thresholds]
-        mistakes = cells[cells["actual"] != cells["predicted"]].drop_duplicates("actual")[["actual", "predicted"]]
-        name, drawn = column.name, bool(self.embeddings) and len(self.target) > 3 and not column.several
+    def _details(self, predictions: Predictions, columns: list[ScoredColumn], guess: Tensor) -> dict[str, Any]:
+        """The second part, for researchers."""
+        scored = predictions, self.target, self.labels
+        metrics = self.metrics or summarise(*scored)
+        curves = {own.column.name: _review_points(own) for own in _weakest(columns, figures.MOST_LINES)}
         return {
-            "name": name,
-            "classes": len(classes),
-            "calibration": findings.calibration_error(confidence, right),
-            "review": [(float(kept.sum()) / max(1, len(kept)), float(right[kept].float().mean())) for kept in keeps],
-            "curve": [
-                (100 * n / len(right), 100 * k / n) for _, n, k in review_curve(confidence, right)[4:].tolist() if n
-            ],
-            "mistaken": classes.merge(mistakes, left_on="class", right_on="actual").assign(dimension=name),
-            "bars": figures.class_bars(*(classes[key].tolist() for key in ("class", "train_rows", "recall"))),
-            "confusion": not column.several and figures.confusion_matrix(cells, self.labels, j),
-            "tsne": drawn and figures.tsne_map(self.embeddings[j].numpy(), self.target.numpy(), self.labels, j),
+            "titles": TITLES,
+            "metrics": metrics,
+            "intervals": metrics.get("intervals") or findings.intervals(*scored, metrics),
+            "baseline": summarise(Predictions(guess.expand_as(self.target), []), self.target, self.labels),
+            "calibration": [findings.calibration_error(own.confidence, own.is_right) for own in columns],
+            "cost_chart": self.costs and self._cost_chart(),
+            "accuracies": _ACCURACIES,
+            "review_chart": figures.line_chart(curves, "answers left unchecked, %", "of those, right, %"),
+            "charted": len(curves),
+            "drawings": [self._draw(predictions, own) for own in _weakest(columns, _MOST_DRAWN_COLUMNS)],
         }
+
+    def _draw(self, predictions: Predictions, own: ScoredColumn) -> _Drawings:
+        column, j = own.column, own.column.dimensions[0]
+        scored = predictions, self.target, self.labels, column
+        classes = findings.class_table(*scored)
+        bars = figures.class_bars(*(classes[key].tolist() for key in ("class", "train_rows", "recall")))
+        if column.several:
+            return _Drawings(column.name, bars, None, None)
+        confusion, tsne = figures.confusion_matrix(findings.confusions(*scored), self.labels, j), None
+        if self.embeddings and len(self.target) > 3:
+            tsne = figures.tsne_map(self.embeddings[j].numpy(), self.target.numpy(), self.labels, j)
+        return _Drawings(column.name, bars, confusion, tsne)
 
     def _cost_chart(self) -> str:
         key = "micro_f1" if "micro_f1" in self.costs[0] else "mean_macro_f1"
@@ -120,9 +166,25 @@ class Report:
         series = {name: [(own["paid_cost"], 100 * own[key]) for own in points] for name, points in models.items()}
         return figures.line_chart(series, "paid cost per row", TITLES[key])
 
+    def _identify(self, position: int) -> dict[str, Any]:
+        """What a reader knows a scored row by."""
+        names = photo_names(self.photo_cells[position]) if self.photo_cells else ""
+        return {"row": self.row_numbers[position], "photo": names, "picture": self._picture(position)}
+
     def _picture(self, position: int) -> str | None:
         if (pixels := self.photo(position)) is None:
             return None
         buffer = io.BytesIO()
         Image.fromarray(pixels).save(buffer, "JPEG", quality=90)
         return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _weakest(columns: list[ScoredColumn], most: int) -> list[ScoredColumn]:
+    """Up to so many columns with the most wrong answers, in the table's order."""
+    wrong = np.array([own.right.total - own.right.count for own in columns])
+    return [columns[k] for k in sorted(np.argsort(-wrong, kind="stable")[:most])]
+
+
+def _review_points(own: ScoredColumn) -> list[tuple[float, float]]:
+    points = review_curve(own.confidence, own.is_right)[_SKIPPED_POINTS:].tolist()
+    return [(100 * kept / own.right.total, 100 * right / kept) for _, kept, right in points if kept]

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,13 @@ from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.recipes.resolving import choose_recipe, resolve, starting_from, user_overrides
 from mdc_lightning.recipes.settings import merged
+from mdc_lightning.recipes.sources import is_yaml
+from mdc_lightning.reporting.commands import Commands
 from mdc_lightning.reporting.findings import intervals
+from mdc_lightning.reporting.input_use import left_out, measure_reliance
 from mdc_lightning.reporting.report import Report
-from mdc_lightning.tables.frames import TableSource, as_path
-from mdc_lightning.training.folders import MODEL, saved_fallback
+from mdc_lightning.tables.frames import TableSource, as_path, is_saved_frame
+from mdc_lightning.training.folders import CONFIG, MODEL, saved_fallback
 from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
@@ -75,10 +79,19 @@ def run(
         final = choose(pipeline) if resolved.choose else list(resolved.stages)[-1]
         for name in (*(name for names in resolved.methods.values() for name in names), final):
             pipeline.train(name)
-        return on_rank_zero(partial(_finish, pipeline, final, tsne))
+        has_settings = is_yaml(data) or bool(overrides.get("data", {}).keys() - {"seed"})
+        return on_rank_zero(partial(_finish, pipeline, final, tsne, _next_commands(pipeline, has_settings)))
 
 
-def _finish(pipeline: Pipeline, final: str, tsne: bool) -> dict[str, dict[str, Any]]:
+def _next_commands(pipeline: Pipeline, has_settings: bool) -> Commands:
+    """Where the table alone does not say how it was read, the run's config stands for the data."""
+    source = pipeline.data.source
+    table = source if isinstance(source, Path) and source.is_file() and not is_saved_frame(source) else None
+    data = table if table and not has_settings else pipeline.folder / CONFIG
+    return Commands.of(pipeline.folder / MODEL, table, data)
+
+
+def _finish(pipeline: Pipeline, final: str, tsne: bool, commands: Commands) -> dict[str, dict[str, Any]]:
     """Score the final stage, and leave its model, metrics and report at the top of the folder."""
     data, folder, model = pipeline.data, pipeline.folder, pipeline.load(final)
     predictions, results = {}, {}
@@ -88,14 +101,13 @@ def _finish(pipeline: Pipeline, final: str, tsne: bool) -> dict[str, dict[str, A
             results[split] = summarise(predictions[split], data.target[rows][:, model.columns], model.labels)
     shown = next(iter(predictions), "test")
     if predictions:
-        results[shown]["intervals"] = intervals(
-            predictions[shown], data.target[data.rows(shown)][:, model.columns], model.labels
-        )
+        target = data.target[data.rows(shown)][:, model.columns]
+        results[shown]["intervals"] = intervals(predictions[shown], target, model.labels, results[shown])
     with atomic(folder / MODEL) as scratch:
         shutil.copyfile(pipeline.checkpoint(final), scratch)
     write_text(folder / "metrics.json", to_json(results))
     report = _report(pipeline, model, shown, predictions.get(shown), tsne)
-    report.intervals = results.get(shown, {}).get("intervals")
+    report.metrics, report.commands = results.get(shown), commands
     write_text(folder / "report.html", report.render())
     note(f"The model is {folder / MODEL}, and its report {folder / 'report.html'}.")
     log_results(pipeline.recipe, folder, results)
@@ -112,16 +124,21 @@ def _report(pipeline: Pipeline, model: MDCModule, split: str, predictions: Predi
         split={"val": "validation"}.get(split, split),
         target=target[rows],
         predictions=predictions,
-        keys=[key if isinstance(key, str) else f"row {key}" for key in table.keys.iloc[rows]],
+        row_numbers=table.cells.index[rows].tolist(),
+        photo_cells=table.keys.iloc[rows].tolist() if table.schema.photos else (),
         curves=model.rule.curves,
         photo=lambda position: table.picture(rows[position]),
+        inputs=list(table.schema.inputs),
+        left_out=left_out(pipeline.data.roles, table),
     )
+    if predictions is not None and split == "test":
+        report.reliance = measure_reliance(model, table, predictions)
     if len(rows):
         # Beside a model that reads only part of a row, the others pay for all of it.
         full_cost = {} if model.full_cost is None else dict.fromkeys(("mean_cost", "paid_cost"), model.full_cost)
         for name, stages in pipeline.recipe.methods.items():
             report.others[name] = full_cost | pipeline.evaluate(stages, rows)
         at_each_cost = model.predict_at_each_cost(table.batches(rows))
-        report.costs = [summarise(own, report.target, model.labels) for own in at_each_cost]
+        report.costs = [summarise(replace(own, logits=[]), report.target, model.labels) for own in at_each_cost]
         report.embeddings = model.embed(table.batches(rows)) if tsne else []
     return report
