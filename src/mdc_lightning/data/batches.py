@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mdc_lightning.data.samples import Samples
+from mdc_lightning.data.workers import Workers
 from mdc_lightning.inputs.cache import Photos
 from mdc_lightning.labels import MISSING
 
@@ -47,6 +48,7 @@ class Batches:
         rank: Of this process.
         world: The number of processes.
         val_keys: Of all the table's rows; see :attr:`PreparedTable.val_keys`.
+        workers: They load any input that is a user's own samples.
     """
 
     inputs: Mapping[str, Any]
@@ -56,6 +58,7 @@ class Batches:
     rank: int = 0
     world: int = 1
     val_keys: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    workers: Workers = field(default_factory=Workers, init=False)
 
     def __len__(self) -> int:
         return math.ceil(len(self.rows) / (self.size * self.world))
@@ -71,15 +74,16 @@ class Batches:
                 yield Batch(batch.inputs, torch.full_like(batch.target, MISSING), torch.full_like(batch.row, FILLER))
 
     def _fetch(self, dealt: Sequence[Tensor], seed: int) -> Iterator[Batch]:
-        streams = {name: _stream(values, dealt, seed) for name, values in self.inputs.items()}
+        streams = {name: self._stream(values, dealt, seed) for name, values in self.inputs.items()}
         for rows in dealt:
             yield Batch({name: next(stream) for name, stream in streams.items()}, self.target[rows], rows)
 
-
-def _stream(values: Any, dealt: Sequence[Tensor], seed: int) -> Iterator[Tensor]:
-    if isinstance(values, Samples):
-        return values.stream([rows.numpy() for rows in dealt], seed)
-    return (values[rows] if isinstance(values, Tensor) else torch.from_numpy(values[rows.numpy()]) for rows in dealt)
+    def _stream(self, values: Any, dealt: Sequence[Tensor], seed: int) -> Iterator[Tensor]:
+        if isinstance(values, Samples):
+            return self.workers.stream(values, [rows.numpy() for rows in dealt], seed)
+        if isinstance(values, Tensor):
+            return (values[rows] for rows in dealt)
+        return (torch.from_numpy(values[rows.numpy()]) for rows in dealt)
 
 
 @dataclass

@@ -24,9 +24,10 @@ from torch.utils.data import (
 )
 
 from mdc_lightning.data.base import TableDataModule
-from mdc_lightning.data.batches import FILLER, Batch, on_device
+from mdc_lightning.data.batches import FILLER, Batch, Batches, on_device
 from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.data.samples import Part, Reader, Samples, inputs_for
+from mdc_lightning.data.workers import Workers
 from mdc_lightning.errors import InputError, check, listed
 from mdc_lightning.inputs.copies import combine
 from mdc_lightning.inputs.fingerprints import Fingerprints
@@ -81,6 +82,7 @@ class DatasetDataModule(TableDataModule):
             check(own and len({*own, ""}) == len(own) + 1, f"The classes of {name!r} must have different names.")
         self.num_workers = max([num_workers, *(getattr(own, "num_workers", 0) for own in self.given.values())])
         self.image_size = image_size
+        self._workers: list[Workers] = []
 
     @property
     def augments(self) -> bool:
@@ -188,6 +190,15 @@ class DatasetDataModule(TableDataModule):
             check(steps, "The stream of training samples is too short for one batch on each device. Lower batch_size.")
             return _Stream(loader, steps, rank, world)
         return own if isinstance(own, DataLoader) else super().train_dataloader()
+
+    def _share(self, batches: Batches) -> Batches:
+        if self.trainer:
+            self._workers.append(batches.workers)
+        return super()._share(batches)
+
+    def teardown(self, stage: str) -> None:
+        for workers in self._workers:
+            workers.stop()
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
         if isinstance(batch, Batch):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import default_collate
 
 from mdc_lightning.errors import InputError, check, listed
 from mdc_lightning.inputs import photo, tensor
@@ -25,18 +25,12 @@ _MIXED = "The model takes either photos or floats, and these samples give the ot
 def inputs_for(example: Any, image_size: int | None) -> dict[str, Input]:
     """The inputs of a model, from one sample's."""
     if isinstance(example, Image.Image) or torch.as_tensor(example).dtype == torch.uint8:
-        return {photo.NAME: photo.PhotoInput(photo.NAME, image_size or max(_pixels(example).shape[:2]))}
+        sides = example.size if isinstance(example, Image.Image) else channels_last(np.asarray(example)).shape[:2]
+        return {photo.NAME: photo.PhotoInput(photo.NAME, image_size or max(sides))}
     shape = list(torch.as_tensor(example).shape) or [1]
     if len(shape) > 1:
         return {tensor.NAME: tensor.TensorInput(tensor.NAME, shape)}
     return {name: NumberInput(name) for name in (f"x{k}" for k in range(1, shape[0] + 1))}
-
-
-def _pixels(image: Any) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        return np.asarray(image.convert("RGB"))
-    check(np.asarray(image).dtype == np.uint8, _MIXED)
-    return channels_last(np.asarray(image))
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,10 @@ class Reader:
     def _photo(self, image: Any) -> Tensor:
         if isinstance(image, Tensor) and image.shape == (3, *self.shape[:2]):
             return image.permute(1, 2, 0)
-        return torch.tensor(load_image(image if isinstance(image, Image.Image) else _pixels(image), self.shape[0]))
+        if not isinstance(image, Image.Image):
+            image = channels_last(np.asarray(image))
+            check(image.dtype == np.uint8, _MIXED)
+        return torch.tensor(load_image(image, self.shape[0]))
 
     def inputs(self, collated: Any) -> Tensor:
         """``(rows, *shape)``."""
@@ -124,11 +121,11 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Samples(Dataset[Any]):
+class Samples:
     """Some parts, one after another. Indexing by an array of rows gives their inputs.
 
     Attributes:
-        workers: How many processes :meth:`stream` loads with.
+        workers: How many processes are to load them.
     """
 
     parts: Sequence[Part]
@@ -147,10 +144,3 @@ class Samples(Dataset[Any]):
     def __getitem__(self, rows: Any) -> np.ndarray:
         runs = [self.reader.inputs(own).numpy() for own in self.collated(np.asarray(rows))]
         return runs[0] if len(runs) == 1 else np.concatenate(runs)
-
-    def stream(self, batches: Sequence[np.ndarray], seed: int) -> Iterator[Tensor]:
-        """The inputs of several batches, loaded ahead by the workers, whose random numbers follow from ``seed``."""
-        generator, pinned = torch.Generator().manual_seed(seed), torch.cuda.is_available()
-        return iter(
-            DataLoader(self, None, sampler=batches, num_workers=self.workers, generator=generator, pin_memory=pinned)
-        )
