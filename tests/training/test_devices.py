@@ -6,12 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import TINY, finish, fit, start
+from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
 from torch import nn
 
 from mdc_lightning import load
 from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.modules import MultiHead
 from mdc_lightning.networks.backbones import _AverageTo
+from mdc_lightning.training.slurm import reconcile_with_slurm, started_tasks
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "mdc", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
 WATCH = """
@@ -87,8 +90,19 @@ def test_one_slurm_task_starts_a_process_for_each_device(step, photos):
     [
         ({"SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "8"}, [], "8 processes were started"),
         ({"SLURM_NTASKS": "8"}, ["--trainer.num_nodes=2"], "Use srun"),
+        ({"SLURM_NTASKS": "1"}, ["--trainer.devices=2", "--trainer.plugins=SLURMEnvironment"], "one for each device"),
     ],
 )
 def test_slurm_tasks_that_do_not_match_the_devices_are_a_clear_stop(step, flags, message, photos, mdc, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ) | JOB | step)
+    monkeypatch.delattr(_SubprocessScriptLauncher, "_call_children_scripts")  # It would start pytest again.
     assert message in mdc(*words_for(photos), *flags, status=2)
+
+
+@pytest.mark.parametrize(("is_typed", "tasks"), [(True, 1), (False, 2)], ids=["srun --pty bash", "srun bash job.sh"])
+def test_a_slurm_job_called_bash_has_one_task_only_at_a_terminal(is_typed, tasks, monkeypatch):
+    step = {"SLURM_JOB_NAME": "bash", "SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2"}
+    monkeypatch.setattr(os, "environ", dict(os.environ) | JOB | step)
+    monkeypatch.setattr(os, "isatty", lambda _: is_typed)
+    reconcile_with_slurm(nodes=1)
+    assert started_tasks() == tasks and SLURMEnvironment.detect() == (tasks > 1)

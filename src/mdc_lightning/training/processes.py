@@ -15,8 +15,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.recipes.hardware import HARDWARE
-from mdc_lightning.recipes.settings import with_objects
-from mdc_lightning.training.slurm import reconcile_with_slurm
+from mdc_lightning.recipes.settings import checked, with_objects
+from mdc_lightning.training.slurm import reconcile_with_slurm, started_tasks
 
 T = TypeVar("T")
 
@@ -53,10 +53,16 @@ def join(trainer: Mapping[str, Any]) -> None:
             atexit.register(_leave)
     except (MisconfigurationException, ValueError) as error:
         raise InputError(f"The trainer settings {hardware} do not fit this machine: {error}") from error
-    started = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+    started = int(os.environ.get("WORLD_SIZE") or started_tasks())
     check(
         started == 1 or first.world_size > 1,
         f"{started} processes were started for one device. Set --trainer.devices and --trainer.num_nodes to match.",
+    )
+    wanted = first.num_devices * first.num_nodes
+    check(
+        first.world_size == wanted,
+        f"The trainer settings name {wanted} devices, but the cluster started {first.world_size} processes. "
+        "Start one for each device.",
     )
 
 
@@ -69,7 +75,10 @@ def _leave() -> None:
 
 def _cluster_settings(trainer: Mapping[str, Any]) -> dict[str, Any]:
     """The user's strategy and cluster environment, as objects of their own for the Trainer that joins the processes."""
-    given = with_objects(Trainer, {key: trainer[key] for key in ("strategy", "plugins") if trainer.get(key)})
+    given = {key: trainer[key] for key in ("strategy", "plugins") if trainer.get(key)}
+    if "plugins" in given:  # One may be given by its name alone.
+        given["plugins"] = checked(Trainer, given, "trainer")["plugins"]
+    given = with_objects(Trainer, given)
     strategy, plugins = given.get("strategy", "auto"), given.get("plugins", [])
     name = (
         strategy if isinstance(strategy, str) else f"{type(strategy).__name__} {getattr(strategy, '_start_method', '')}"
