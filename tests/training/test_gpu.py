@@ -25,7 +25,7 @@ MODES = {
 
 
 @pytest.fixture(params=MODES)
-def mode(request):
+def mode(request, float16_on_cpu):
     yield MODES[request.param] | {"trainer.accelerator": DEVICE}
     torch.use_deterministic_algorithms(False)
 

@@ -1,19 +1,16 @@
-"""Lightning's own callbacks, Tuner and precisions, each against a fit without them."""
+"""What a fit leaves when it is stopped, monitored or averaged. `test_stock_features.py` has the whole matrix."""
 
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, accuracy, fit, noisy_table, trainer
-from pytorch_lightning.callbacks import BackboneFinetuning, Callback, EarlyStopping, EMAWeightAveraging, ModelCheckpoint
-from pytorch_lightning.tuner import Tuner
+from helpers import TINY, noisy_table, trainer
+from pytorch_lightning.callbacks import BackboneFinetuning, Callback, EMAWeightAveraging, ModelCheckpoint
 from torch.testing import assert_close
 
 from mdc_lightning import InputError, load
 from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
-from mdc_lightning.modules import MDCModule, MultiHead
-
-SETTINGS = {"optimizer": "adamw", "lr": 0.01, "favour": "balanced"}
+from mdc_lightning.modules import MultiHead
 
 
 @pytest.fixture
@@ -25,7 +22,8 @@ def data():
 def assert_has_its_own_rule(module, data):
     stored = {key: value.clone() for key, value in module.rule.state_dict().items()}
     module.prepared = data.prepared
-    module.decide()
+    module.rule.reset()
+    module.fit_decisions()
     assert stored["curves"].any()
     assert_close(stored["calibration"], module.rule.calibration, atol=1e-3, rtol=1e-3)
 
@@ -49,46 +47,13 @@ def test_a_checkpoint_with_no_rule_says_so(data, caplog):
     assert "never calibrated" in caplog.text
 
 
-def test_epochs_after_an_early_signal_to_stop_train_as_usual(data):
-    def trained(*callbacks, **limits):
-        torch.manual_seed(0)
-        module = MultiHead(data.spec, **SETTINGS)
-        trainer(max_epochs=4, callbacks=list(callbacks), **limits).fit(module, data)
-        return module.state_dict()
-
-    impatient = EarlyStopping("val/h_acc", mode="max", min_delta=1, patience=1)
-    assert_close(trained(impatient, min_epochs=4), trained(), atol=0, rtol=0)
-
-
-def test_averaged_weights_get_their_own_rule_and_the_fast_path_survives(photos):
+def test_the_fast_path_survives_averaging(photos):
     data = ImageTableDataModule(photos, image_size=16, batch_size=16, val_fraction=0.3)
-    module = MultiHead(data.spec, backbone="test_resnet", **SETTINGS)
-    saver = ModelCheckpoint(".", "best", monitor="val/h_acc", mode="max")
-    trainer(max_epochs=12, callbacks=[EMAWeightAveraging(decay=0.9), saver], enable_checkpointing=True).fit(
-        module, data
-    )
+    module = MultiHead(data.spec, backbone="test_resnet", optimizer="adamw", lr=0.01)
+    trainer(max_epochs=3, callbacks=[EMAWeightAveraging(decay=0.9)]).fit(module, data)
     rebuilt, batch = MultiHead(data.spec, backbone="test_resnet"), next(iter(data.batches(range(8))))
     rebuilt.load_state_dict(module.state_dict())
     assert_close(module.eval()(batch.inputs), rebuilt.eval()(batch.inputs))
-    for own in (module, MDCModule.load_from_checkpoint("best.ckpt")):
-        assert_has_its_own_rule(own, data)
-
-
-@pytest.mark.parametrize("tool", ["lr_find", "scale_batch_size"])
-def test_the_tuner_keeps_the_parents_weights(tool, data):
-    parent = fit(MultiHead, data, 2, "parent.ckpt")
-    child, started = MultiHead(data.spec, init_from="parent.ckpt"), []
-
-    class Watch(Callback):
-        def on_train_start(self, trainer, module):
-            started.append(module.network.heads[0].weight.detach().clone())
-
-    tuned = trainer(max_epochs=1, callbacks=[Watch()])
-    options = {"num_training": 15} if tool == "lr_find" else {"max_trials": 2, "steps_per_trial": 1}
-    getattr(Tuner(tuned), tool)(child, datamodule=data, **options)
-    tuned.fit(child, data)
-    assert_close(started[-1], parent.network.heads[0].weight)
-    assert_has_its_own_rule(child, data)
 
 
 def test_a_fit_that_runs_out_of_time_goes_on_and_ends_as_an_unbroken_one(photos, mdc):
@@ -124,16 +89,6 @@ def test_the_users_seed_counts(data):
         return module.network.heads[0].weight
 
     assert torch.equal(trained(1), trained(1)) and not torch.equal(trained(1), trained(2))
-
-
-@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
-def test_each_precision_learns_as_float32_does(precision, data):
-    module = MultiHead(data.spec, **SETTINGS)
-    own = trainer(max_epochs=3, precision=precision, gradient_clip_val=1)
-    own.fit(module, data)
-    usual = accuracy(fit(MultiHead, data, 3, **SETTINGS), data)
-    assert own.test(module, data, verbose=False)[0]["test/h_acc"] == pytest.approx(usual, abs=0.08)
-    assert module.rule.curves.any()
 
 
 def test_what_cannot_work_is_a_clear_stop(data, mdc):

@@ -2,7 +2,10 @@
 
 import json
 import os
+import random
+from multiprocessing import active_children
 from pathlib import Path
+from shutil import copytree
 
 import numpy as np
 import pandas as pd
@@ -39,6 +42,17 @@ model:
 trainer: {{max_epochs: 6, accelerator: cpu, precision: 32}}
 """
 ON_PATH = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])}
+
+
+class Shaken(Bars):
+    """Augmented by each of the three global generators."""
+
+    def __init__(self, rows, **settings):
+        super().__init__(rows, form="random", **settings)
+
+    def __getitem__(self, row):
+        image, target = super().__getitem__(row)
+        return image + np.random.rand() - random.random(), target
 
 
 def bars(form="pil", **settings):
@@ -131,18 +145,38 @@ def test_a_stream_trains():
     assert accuracy(fit(MultiHead, data, 5, backbone="small", **QUICK), data) > 0.95
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_fit_with_random_transforms_resumes_exactly(workers):
-    def trained(*stops):
+def test_a_fit_with_random_transforms_resumes_exactly_with_any_workers_and_they_last_as_long_as_it():
+    others, alive = set(active_children()), set()
+
+    class Watch(Callback):
+        def on_train_epoch_end(self, trainer, module):
+            alive.add(frozenset(worker.pid for worker in set(active_children()) - others))
+
+    def trained(workers, *stops):
         torch.manual_seed(0)
-        data = bars("random", num_workers=workers)
-        module, path = MultiHead(data.spec, backbone="small", lr_scheduler=torch.optim.lr_scheduler.ConstantLR), None
+        data = DatasetDataModule(CLASSES, Shaken(64), Bars(20, 1, "float"), batch_size=16, num_workers=workers)
+        module, path = MultiHead(data.spec, backbone=Net(), lr_scheduler=torch.optim.lr_scheduler.ConstantLR), None
         for epochs in stops:
-            (fitted := trainer(max_epochs=epochs)).fit(module, data, ckpt_path=path)
+            (fitted := trainer(max_epochs=epochs, callbacks=[Watch()])).fit(module, data, ckpt_path=path)
+            assert set(active_children()) <= others
             fitted.save_checkpoint(path := "last.ckpt")
         return module.state_dict()
 
-    assert_close(trained(1, 3), trained(3), atol=0, rtol=0)
+    unbroken = trained(1, 3)
+    assert [len(pids) for pids in alive] == [2]  # The same in every epoch: one for training, and one for validation.
+    for workers in (0, 2):
+        assert_close(trained(workers, 1, 3), unbroken, atol=0, rtol=0)
+
+
+def test_each_batch_of_each_epoch_gets_random_numbers_of_its_own():
+    data, draws = DatasetDataModule(CLASSES, Shaken(64, noise=1), batch_size=16), []
+
+    class Watch(Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            draws.extend(batch.inputs["tensor"].amin((1, 2, 3)).tolist())
+
+    trainer(max_epochs=2, callbacks=[Watch()]).fit(MultiHead(data.spec, backbone=Net()), data)
+    assert len(set(draws)) == len(draws) == 128
 
 
 def test_imam_runs_on_a_dataset_with_a_backbone_of_ones_own(monkeypatch, mdc):
@@ -235,8 +269,44 @@ def test_a_name_with_a_tag_loads_those_weights_at_their_size(command, photos, ti
     mdc(command, *data, "--out=a", *flags)
     module, stock = load("a").module, timm.models.load_state_dict(str(folder / "model.safetensors"))
     assert module.schema.photo_size == 160 and torch.equal(module.backbone.conv_stem.weight, stock["conv_stem.weight"])
-    mdc(command, *data, "--out=b", *flags, "--data.image_size=32")
+    Path("data.yaml").write_text(
+        f"{{class_path: ImageTableDataModule, init_args: {{table: {photos}, image_size: 32}}}}"
+    )
+    given = ["--model=MultiHead", "--data=data.yaml"] if command == "fit" else [photos, "--data.image_size=32"]
+    mdc(command, *given, "--out=b", *flags)
     assert load("b").schema.photo_size == 32
+    assert "pretrained was None" in mdc(command, *given, "--out=b", *flags, "--model.pretrained=false", status=2)
+
+
+def test_in_python_photos_too_small_for_the_weights_are_noted(photos, tiny, caplog):
+    settings = {"backbone": "test_efficientnet.r160_in1k", "weights": f"{tiny['model.weights']}/test_efficientnet"}
+    MultiHead(ImageTableDataModule(photos, image_size=64).spec, **settings).initialise()
+    assert "image_size" not in caplog.text
+    MultiHead(ImageTableDataModule(photos).spec, **settings).initialise()
+    assert "image_size=160" in caplog.text
+
+
+def test_a_folder_of_format_1_whose_command_now_means_more_says_how_to_go_on(mdc):
+    copytree(Path(__file__).parents[1] / "fixtures/format-1/folders/photos", ".", dirs_exist_ok=True)
+    for config in Path("run").rglob("config.yaml"):
+        config.write_text(config.read_text().replace("/released/photos", str(Path.cwd())))
+    refusal = mdc("run", "labels.csv", "--out=run", "--model.backbone=test_resnet.r160_in1k", status=2)
+    assert "H-Acc" in mdc(*refusal.split("`")[1].split()[1:])
+
+
+@pytest.mark.download
+def test_a_hub_address_gives_stock_timms_features_and_its_model_opens_offline(photos, mdc):
+    address = "hf-hub:timm/resnet18.a1_in1k"
+    words = ["fit", "--model=MultiHead", "--data=ImageTableDataModule", f"--data.table={photos}", "--out=fit"]
+    mdc(*words, f"--model.backbone={address}", "--model.freeze_backbone=true", "--trainer.max_steps=1")
+    network, stock = load("fit").module.network, timm.create_model(address, pretrained=True, num_classes=0).eval()
+    pixels = torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
+    mean, std = (torch.tensor(stock.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    assert network.shapes == {"image": (224, 224, 3)}
+    assert_close(network.features(pixels), stock((pixels.permute(0, 3, 1, 2) / 255 - mean) / std), atol=1e-4, rtol=1e-3)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": "nowhere", "HF_HUB_CACHE": "nowhere"}
+    out, _ = finish(start("-m", "mdc_lightning", "classify", "fit", photos, env=offline))
+    assert len(out.splitlines()) == 122
 
 
 @pytest.mark.parametrize(

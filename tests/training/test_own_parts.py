@@ -1,5 +1,6 @@
 """A researcher's own transform, optimiser and scheduler, from Python and from YAML."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from torch.testing import assert_close
 from torchvision.transforms import v2
 
 from mdc_lightning import InputError, load
-from mdc_lightning.checkpoints import read_checkpoint
-from mdc_lightning.data import ImageTableDataModule
+from mdc_lightning.checkpoints import read_checkpoint, write_checkpoint
+from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
 from mdc_lightning.modules import MultiHead
 from mdc_lightning.recipes.hardware import first_device, one_process
 
@@ -71,6 +72,17 @@ def test_a_recipe_takes_them_too_and_resumes(photos, mdc):
     assert "alpha" in read_checkpoint("run/m-head/last.ckpt")["optimizer_states"][0]["param_groups"][0]
     mdc(*words)
     assert len(load("run").classify(photos)) == 121
+
+
+def test_a_module_of_ones_own_is_imported_only_when_a_command_names_it(features, mdc, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("mine.py").write_text("from mdc_lightning.modules import MultiHead\n\nclass Mine(MultiHead): ...")
+    checkpoint = MultiHead(FeatureTableDataModule(features, labels=["big"]).spec).checkpoint()
+    checkpoint["mdc"]["class"] = "mine.Mine"
+    write_checkpoint(checkpoint, "m.ckpt")
+    assert "--import" in mdc("classify", "m.ckpt", features, status=2) and "mine" not in sys.modules
+    assert "PYTHONPATH" in mdc("classify", "m.ckpt", features, "--import", "misspelt", status=2)
+    assert len(mdc("classify", "m.ckpt", features, "--import", "mine").splitlines()) == 301
 
 
 @pytest.mark.parametrize(("devices", "one", "device"), [([1, 3], [1], 1), ("2,3", [2], 2), (4, 1, 0), ("auto", 1, 0)])

@@ -4,9 +4,11 @@ from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import torch
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.cli import LRSchedulerCallable, OptimizerCallable
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from mdc_lightning.data import Batch
 from mdc_lightning.data.augment import AUGMENTATIONS, augmented, with_photos_changed
@@ -25,7 +27,7 @@ from mdc_lightning.networks.cpu_training import adapt_to_cpu_training
 from mdc_lightning.networks.deployed import Deployed
 from mdc_lightning.networks.encoder import find_weights
 from mdc_lightning.networks.folding import folded
-from mdc_lightning.networks.hub import is_published, names_weights, read_published
+from mdc_lightning.networks.hub import is_published, loads_weights, note_small_photos, read_published
 from mdc_lightning.networks.own import lend
 from mdc_lightning.networks.transfer import transfer
 from mdc_lightning.schema import Spec
@@ -96,7 +98,7 @@ class MultiHead(MDCModule):
             check(photo.NAME in self.schema.shapes, "model.augment is for photos, and this table has none.")
         check(backbone_lr_scale is None or backbone_lr_scale > 0, "backbone_lr_scale must be over 0.")
         instance = backbone if isinstance(backbone, nn.Module) else None
-        self._pretrained = bool(names_weights(backbone) if pretrained is None else pretrained) and instance is None
+        self._pretrained = loads_weights({"backbone": backbone, "pretrained": pretrained}) and instance is None
         self._address = str(backbone) if is_published(backbone) else None
         if instance is not None:
             self.backbone_name = lend(instance)
@@ -170,12 +172,24 @@ class MultiHead(MDCModule):
             weights = find_weights(self.backbone_name, folder) if folder else True
             stock = create_backbone(self.backbone_name, shape, pretrained=weights)
         self.backbone.load_state_dict(stock.state_dict())
+        note_small_photos(self._address or self.backbone_name, shape[0])
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
         return self.network(inputs).logits
 
     def aspects(self, inputs: Inputs) -> Aspects:
         return self.network.examine(inputs).aspects
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        averages = stage == "fit" and any(isinstance(own, StochasticWeightAveraging) for own in callbacks)
+        has_statistics = any(isinstance(layer, _BatchNorm) for layer in self.modules())
+        check(
+            not (averages and has_statistics and self.trainer.precision == "16-mixed"),
+            "In 16-mixed, StochasticWeightAveraging fails after the last epoch of a network with BatchNorm. "
+            "Use EMAWeightAveraging, or another precision.",
+        )
 
     def on_train_start(self) -> None:
         super().on_train_start()

@@ -4,11 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mdc_lightning.errors import InputError, check
+from mdc_lightning.errors import InputError, check, note
 
 _PLACES = ("hf-hub:", "hf_hub:", "local-dir:")
 # These arguments of timm's would open a file or an address.
 _UNSAFE = ("pretrained", "checkpoint", "cache")
+# Most published networks halve a photo five times, which leaves less than 2×2 of a smaller one.
+_LEAST_USEFUL_SIZE = 64
 
 
 class Published(NamedTuple):
@@ -31,6 +33,12 @@ def is_published(name: object) -> bool:
 def names_weights(name: object) -> bool:
     """Whether a backbone's name says which pretrained weights it is to have."""
     return is_published(name) or (isinstance(name, str) and "." in name.partition("@")[0] and ":" not in name)
+
+
+def loads_weights(model: Mapping[str, Any]) -> bool:
+    """Whether a model's settings ask for pretrained weights, in so many words or by the backbone's name."""
+    pretrained = model.get("pretrained")
+    return names_weights(model.get("backbone")) if pretrained is None else bool(pretrained)
 
 
 def read_published(address: str) -> Published:
@@ -74,3 +82,12 @@ def suited_size(model: Mapping[str, Any]) -> int | None:
     except RuntimeError as error:
         raise InputError(f"timm has no pretrained model {name!r}.") from error
     return config.input_size[-1] if config else None
+
+
+def note_small_photos(name: str, size: int) -> None:
+    """A module cannot set the size of its DataModule's photos, so it says when they are too small for its weights."""
+    if size < _LEAST_USEFUL_SIZE and size < (suited := suited_size({"backbone": name}) or 0):
+        note(
+            f"The weights of {name!r} suit photos of {suited} pixels, and these have {size}. For their full benefit, "
+            f"give the DataModule image_size={suited}."
+        )

@@ -3,7 +3,6 @@
 import argparse
 import json
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +40,6 @@ from mdc_lightning.recipes.settings import (
     read_yaml,
     with_objects,
 )
-from mdc_lightning.recipes.sources import is_yaml
 from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.folders import MODEL, fresh_folder
 from mdc_lightning.training.processes import join, on_rank_zero
@@ -139,13 +137,14 @@ class MDCCLI(LightningCLI):
             if isinstance(model.backbone, Namespace):
                 lend_backbone(model.backbone.as_dict())
             self.stored_backbone = stored_backbone
-        if "image_size" in data and not _names_image_size(rest) and (size := suited_size(model.as_dict())):
-            data.image_size = size
+        if "image_size" in data and (size := suited_size(model.as_dict())):
+            given = parser.parse_args([*rest, *flags], defaults=False)
+            data.image_size = _of_subcommand(given).get("data.init_args.image_size", size)
 
     @property
     def options(self) -> Namespace:
         """The settings of the subcommand at hand."""
-        return self.config[self.config.subcommand] if self.config.get("subcommand") else self.config
+        return _of_subcommand(self.config)
 
     def instantiate_classes(self) -> None:
         self.config_init = self.parser.instantiate_classes(self.config)
@@ -254,31 +253,21 @@ class StageCLI(MDCCLI):
         return super().saved_config() | {"data": data}
 
 
-def _scout(args: list[str]) -> tuple[str | None, list[Settings]]:
-    """A command line's checkpoint and its configs, the last first. The real parser tells any mistakes."""
-    scout, configs = argparse.ArgumentParser(add_help=False, exit_on_error=False), []
-    scout.add_argument("--ckpt_path")
-    scout.add_argument("-c", "--config", action="append", default=[])
-    found, _ = scout.parse_known_args(args)
-    for config in reversed(found.config):
-        with suppress(InputError):
-            configs.append(read_yaml(config))
-    return found.ckpt_path, configs
+def _of_subcommand(config: Namespace) -> Namespace:
+    return config[config.subcommand] if config.get("subcommand") else config
 
 
 def _find_ckpt_path(args: list[str]) -> str | None:
-    """The checkpoint that a command line names, itself or in a config."""
-    path, configs = _scout(args)
-    path = next(filter(None, [path, *(config.get("ckpt_path") for config in configs)]), None)
+    """The checkpoint that a command line names, itself or in a config. The real parser tells any mistakes."""
+    scout = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    scout.add_argument("--ckpt_path")
+    scout.add_argument("-c", "--config", action="append", default=[])
+    found, _ = scout.parse_known_args(args)
+    path = found.ckpt_path
+    for config in reversed(found.config):
+        with suppress(InputError):
+            path = path or read_yaml(config).get("ckpt_path")
     return None if path == "null" else path
-
-
-def _names_image_size(args: list[str]) -> bool:
-    in_a_config = any("image_size" in (config.get("data") or {}) for config in _scout(args)[1])
-    in_a_file = any(is_yaml(word.rpartition("=")[2]) for word in args if word.startswith("--data=")) or any(
-        flag == "--data" and is_yaml(value) for flag, value in pairwise(args)
-    )
-    return in_a_config or in_a_file or any("image_size" in word for word in args)
 
 
 def _split_model_flags(args: list[str]) -> tuple[list[str], list[str]]:

@@ -15,6 +15,7 @@ from mdc_lightning.data.prepared import PreparedTable
 from mdc_lightning.errors import InputError, check, note
 from mdc_lightning.files import PARTIAL, digest, to_json, write_text
 from mdc_lightning.migrations import FORMAT
+from mdc_lightning.networks.hub import loads_weights
 from mdc_lightning.recipes.settings import Settings
 from mdc_lightning.recipes.sources import RECORD
 from mdc_lightning.schema import Schema
@@ -123,12 +124,21 @@ def _enter(folder: Path, config: Settings, record: dict[str, Any], lock: FileLoc
     # A comparison keeps every stage that it has trained, so that none can come back with other settings.
     grown = {key: config[key] | _trained(folder, key, saved[key], config[key]) for key in _GROWING} if growing else {}
     change = _difference(saved | grown, config | {key: own | config[key] for key, own in grown.items()})
-    check(not change, f"{folder} holds a run with another config ({change}). {_MEND}")
+    mend = _MEND if recorded["format"] == FORMAT else _how_to_go_on(folder, saved, growing)
+    check(not change, f"{folder} holds a run with another config ({change}). {mend}")
     same_data = all(recorded[key] == record[key] for key in ("data", "schema") if key in recorded)
     why = "" if recorded["format"] == FORMAT else ", or on a split that only an earlier release draws"
     check(same_data, f"{folder} holds a run on other data{why}. {_MEND}")
     if saved | grown != saved:
         _write_config(folder, saved | grown)
+
+
+def _how_to_go_on(folder: Path, saved: Settings, growing: bool) -> str:
+    command = "compare" if growing else "run" if "stages" in saved else "fit --config"
+    return (
+        "An earlier release began it, in which the same command may have meant other settings. Go on with "
+        f"`mdc {command} {folder / CONFIG} --out {folder}`, or give another --out."
+    )
 
 
 def _trained(folder: Path, section: str, saved: Settings, current: Settings) -> Settings:
@@ -151,13 +161,11 @@ def _difference(old: Any, new: Any, path: tuple[str, ...] = ()) -> str | None:
             # that is newer than the folder shows in the data's fingerprints, if it makes any difference.
             incidental = key in ("wandb", "fell_back") if not path else (path[-1], key) == ("trainer", "max_time")
             ignored = incidental or (path[:1] == ("data",) and key not in old)
+            if key == "pretrained":
+                ignored = loads_weights(old) == loads_weights(new)
             if not ignored and (change := _difference(old.get(key), new.get(key), (*path, key))):
                 return change
         return None
-    if (
-        old == new
-        or (path[-1] == "pretrained" and not old and not new)
-        or (path[-1] == "missing" and as_markers(old) == as_markers(new))
-    ):
+    if old == new or (path[-1] == "missing" and as_markers(old) == as_markers(new)):
         return None
     return f"{name} differs" if dict in (type(old), type(new)) else f"{name} was {old!r}, and is now {new!r}"
