@@ -68,6 +68,15 @@ def read(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
+def assert_same_tables(ours, theirs, tolerance=1e-4):
+    """Of answers, which may hold vectors."""
+    vectors = [name for name in theirs if name.endswith("_embedding")]
+    assert list(ours) == list(theirs)
+    pd.testing.assert_frame_equal(ours.drop(columns=vectors), theirs.drop(columns=vectors), atol=tolerance)
+    for name in vectors:
+        assert np.stack(ours[name]) == pytest.approx(np.stack(theirs[name]), abs=tolerance)
+
+
 def trainer(**settings):
     quiet = {
         "logger": False,

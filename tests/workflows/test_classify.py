@@ -10,6 +10,7 @@ from PIL import Image
 from mdc_lightning import load
 from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.inference import sources
+from mdc_lightning.inputs import images
 from mdc_lightning.tables.reading import read_table
 
 COLUMNS = ["image", "colour", "colour_confidence", "type", "type_confidence", "unfamiliar"]
@@ -92,3 +93,21 @@ def test_a_dataframe_gives_the_same_answers_in_pieces(features, mdc, monkeypatch
     monkeypatch.setattr(sources, "CHUNK_CELLS", 600)
     assert len(list(model.stream(frame))) == 3
     pd.testing.assert_frame_equal(model.classify(frame), model.classify(features), atol=1e-5)
+
+
+def test_answers_reach_standard_output_before_the_last_photos_are_opened(paper_run, photos, mdc, capsys, monkeypatch):
+    table = read(photos)[:100]
+    table["image"] = [str(photos.parent / name) for name in table["image"][:99]] + ["gone.png"]
+    table.to_csv("table.csv", index=False)
+    monkeypatch.setattr(sources, "_PIECE_VALUES", 1)
+    printed, load_image = [], images.load_image
+
+    def watched(photo, *rest):
+        if str(photo).endswith("gone.png"):
+            printed.append(capsys.readouterr().out)
+        return load_image(photo, *rest)
+
+    monkeypatch.setattr(images, "load_image", watched)
+    mdc("classify", paper_run, "table.csv", status=1)
+    header, *rows = printed[0].splitlines()
+    assert header.endswith(",error") and len(rows) == 96

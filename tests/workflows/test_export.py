@@ -1,3 +1,4 @@
+import io
 import json
 import re
 from pathlib import Path
@@ -5,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
-from helpers import ROOT, read
+from helpers import ROOT, assert_same_tables, finish, make_photos, read, start
 
-from mdc_lightning import load
+from mdc_lightning import InputError, load
 from mdc_lightning.checkpoints import write_checkpoint
 from mdc_lightning.data import ImageTableDataModule
 from mdc_lightning.modules import MultiEmbedding
+from mdc_lightning.workflows import quantise
 
 
 def assert_same_answers(outputs, model, expected):
@@ -53,3 +56,49 @@ def test_feature_rows_go_in_raw(features, mdc):
     raw = table[[column["name"] for column in columns]].replace("", "nan").to_numpy().astype(np.float32)
     model = load("run")
     assert_same_answers(session.run(None, {"features": raw}), model, model.classify(features, probabilities=True))
+
+    rows = read(features)[:50].assign(big="")
+    rows.loc[:2, "x1"], rows.loc[3, "shop"], rows.loc[4, "x2"] = "", "east", "1e300"
+    for options in ({"min_accuracy": 0.8, "top_k": 2, "probabilities": True, "embeddings": True}, {"fill": True}):
+        assert_same_tables(load("model.onnx").classify(rows, **options), model.classify(rows, **options))
+
+
+@pytest.mark.slow
+def test_an_exported_file_labels_as_its_checkpoint_does_without_torch(paper_run, photos, mdc):
+    mdc("export", paper_run, "--out=model.onnx")
+    words = [photos, "--min-accuracy=0.8", "--top-k=2", "--probabilities"]
+    out, imports = finish(start("-X", "importtime", "-m", "mdc_lightning", "classify", "model.onnx", *words))
+    assert re.search(r"\| +onnxruntime\b", imports, re.MULTILINE)
+    assert not re.search(r"\| +(torch|sklearn|matplotlib)\b", imports, re.MULTILINE)
+    exported, original = (pd.read_csv(io.StringIO(own)) for own in (out, mdc("classify", paper_run, *words)))
+    assert "unfamiliar" in exported
+    assert_same_tables(exported, original)
+
+    Path("cut.onnx").write_bytes(Path("model.onnx").read_bytes()[:5000])
+    assert "damaged" in mdc("classify", "cut.onnx", photos, status=2)
+    with pytest.raises(InputError, match="are for MCC"):
+        load("model.onnx").classify(photos, budget=1)
+
+
+@pytest.mark.slow
+def test_int8_is_kept_only_if_the_held_out_rows_show_no_loss(tmp_path, mdc, monkeypatch, caplog):
+    table = make_photos(tmp_path, 260)
+    settings = "--data.val_fraction=0.55", "--data.image_size=16", "--data.shift=1", "--data.batch_size=16"
+    mdc("run", table, "--out=run", "--recipe=scratch", "--trainer.max_epochs=5", *settings)
+    mdc("export", "run", "--out=small.onnx", "--int8")
+    assert "The file is in int8" in caplog.text
+    assert load("small.onnx").classify(table)["colour"].equals(load("run").classify(table)["colour"])
+
+    def spoil(source, target, *_):
+        spoilt = onnx.load(source)
+        for weights in (own for own in spoilt.graph.initializer if len(own.dims) == 4):
+            weights.raw_data = bytes(len(weights.raw_data))
+        onnx.save(spoilt, target)
+
+    monkeypatch.setattr(quantise, "_quantise", spoil)
+    mdc("export", "run", "--out=whole.onnx", "--int8")
+    assert "stays in float32" in caplog.text
+    assert Path("small.onnx").stat().st_size < Path("whole.onnx").stat().st_size
+    assert_same_tables(load("whole.onnx").classify(table), load("run").classify(table))
+    Path("run/model.ckpt").rename("alone.ckpt")
+    assert "Give its run's folder" in mdc("export", "alone.ckpt", "--out=m.onnx", "--int8", status=2)

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import TINY, h_acc, make_photos, make_scenes, noisy_table, read
+from helpers import TINY, assert_same_tables, h_acc, make_photos, make_scenes, noisy_table, read
 
 from mdc_lightning import InputError, load, run
 from mdc_lightning.data import ImageTableDataModule
@@ -89,6 +89,8 @@ def test_onnx_gives_the_same_answers_with_gaps_too(home, mdc):
     (confidence,) = onnxruntime.InferenceSession("m.onnx").run(["confidence"], feed)
     expected = model.classify(table)[[f"{name}_confidence" for name in LABELS]]
     assert confidence == pytest.approx(expected.to_numpy(), abs=2e-3)
+    table.loc[:5, "features"], options = "", {"min_accuracy": 0.9, "embeddings": True}
+    assert_same_tables(load("m.onnx").classify(table, **options), model.classify(table, **options), tolerance=2e-3)
 
 
 def test_fine_tuning_learns_new_words_and_keeps_the_old(home, fresh, tmp_path):
@@ -148,11 +150,8 @@ def test_several_photos_of_a_row_all_count(layout, recipe, tiny, tmp_path, mdc):
     assert json.loads(Path("run/metrics.json").read_text())["test"]["h_acc"] > 0.85
     model, rows = load("run"), read("t.csv")[:20]
     mdc("export", "run", "--out=m.onnx")
-    session, encoded = onnxruntime.InferenceSession("m.onnx"), InputRows.read(Table(rows), model.schema.inputs).encoded
-    feed = {given.name: own[:] for given, own in zip(session.get_inputs(), encoded.values(), strict=True)}
-    assert session.run(["confidence"], feed)[0][:, 0] == pytest.approx(
-        model.classify(rows)["colour_confidence"], abs=0.05
-    )
+    exported, original = (own.classify(rows)["colour_confidence"].to_numpy() for own in (load("m.onnx"), model))
+    assert exported == pytest.approx(original, abs=0.05)
 
 
 def test_rows_that_share_a_photo_in_any_column_or_place_stay_on_one_side(tmp_path):

@@ -98,11 +98,12 @@ def _quantise(source: Path, target: Path, nodes: Sequence[str], trial: Trial) ->
 
     # Seven bits of weight keep the sums from overflowing on processors without VNNI.
     common = {"nodes_to_quantize": list(nodes), "per_channel": True, "reduce_range": True}
-    logging.disable(logging.WARNING)  # It advises, through the root logger, steps that the exporter has taken.
+    # The tools advise steps that the exporter has taken, through the root logger, which they would set up to do so.
+    logging.root.addHandler(silence := logging.NullHandler())
     try:
         tools.quantize_static(
             source, target, Feeds(), op_types_to_quantize=["Conv"], activation_type=tools.QuantType.QUInt8, **common
         )
         tools.quantize_dynamic(target, target, op_types_to_quantize=["MatMul"], **common)
     finally:
-        logging.disable(logging.NOTSET)
+        logging.root.removeHandler(silence)
