@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ def sheet_lines(path: Path) -> Iterator[Line]:
     from openpyxl import load_workbook
     from openpyxl.utils import range_boundaries
 
+    # Excel saves our drop-downs in an extension. Reading removes nothing, whatever openpyxl warns.
+    warnings.filterwarnings("ignore", ".* extension is not supported", module="openpyxl")
     book = load_workbook(path, read_only=True, data_only=True)
     try:
         check(table_sheets(book), f"{path} has no visible sheet with a table.")

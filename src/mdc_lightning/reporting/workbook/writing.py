@@ -34,7 +34,9 @@ _CLOSING = (
         "Use the arrows in the header, which keep each row and its photo together. Do not delete, rename or sort "
         "single columns: the added ones tell the model's answers from yours.",
     ),
-    Instruction("When you are done", "Save the file as .xlsx, and train on it with: mdc run FILE.xlsx"),
+    Instruction(
+        "When you are done", "Save as .xlsx. Give it to `mdc run` in place of the first table, with the same options."
+    ),
 )
 
 
