@@ -111,6 +111,7 @@ def test_a_share_has_wilsons_interval(count, total):
         (1000, range(0, 1000, 5), range(800, 1000), 500, Verdict.SHORT),
         (1000, range(800, 1000), range(0, 1000, 5), 500, Verdict.SUGGESTIONS),
         (1000, range(990, 1000), range(990, 1000), 990, Verdict.GUESSING),
+        (300, [], [], 297, Verdict.UNKNOWN),
         (20, [], [], 5, Verdict.UNKNOWN),
         (40, range(30, 40), [], 26, Verdict.UNKNOWN),
     ],
@@ -128,7 +129,7 @@ def test_rows_are_asked_for_a_small_missed_class_and_not_for_a_mix_up_of_large_o
     sizes = {"navy": 900, "black": 800, "teal": 9, "pink": 8}
     outcomes = {("navy", "navy"): 120, ("navy", "black"): 80, ("black", "black"): 200}
     page = page_with_mistakes(sizes, outcomes | {("teal", "navy"): 12, ("pink", "pink"): 2})
-    assert rows_of(page, "lacking") == [["kind", "teal", "9", "0 of 12"]] and "likely to help" in page
+    assert rows_of(page, "lacking") == [["kind", "teal", "9", "0 of 12", "navy"]] and "likely to help" in page
     assert rows_of(page, "mix-ups") == [["kind", "navy", "900", "black", "80 of 200"]]
     assert "label that is wrong" not in page
 

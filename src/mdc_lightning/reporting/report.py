@@ -24,7 +24,7 @@ from mdc_lightning.reporting.usability import ScoredColumn, Verdict
 from mdc_lightning.reporting.weak_classes import ColumnClasses
 
 _ACCURACIES = (0.9, 0.95, 0.99)
-_MOST_DRAWN_COLUMNS, _MOST_SHIFT_MAPS = 20, 4
+_MOST_DRAWN_COLUMNS, _MOST_SHIFT_MAPS, _MOST_CLASSES = 20, 4, 10
 # The first points of a review curve stand on too few answers to draw.
 _SKIPPED_POINTS = 4
 
@@ -113,19 +113,21 @@ class Report:
     def _advice(self, predictions: Predictions, columns: list[ScoredColumn]) -> dict[str, Any]:
         """The first part of the page, for whoever keeps the table."""
         scored = predictions, self.target, self.labels
-        classes = [ColumnClasses.of(*scored, column) for column in self.labels.columns]
-        lacking = [own for column in classes for own in column.may_lack_rows]
-        mix_ups = [own for column in classes for own in column.mix_ups(*scored)]
+        classes = {column.name: ColumnClasses.of(*scored, column) for column in self.labels.columns}
+        lacking = [own for column in classes.values() for own in column.may_lack_rows]
+        # Those that are surely the worst come first, so one miss of one row is far down.
+        lacking.sort(key=lambda own: (own.found.high, own.train_rows))
+        mix_ups = [own for column in classes.values() for own in column.mix_ups(*scored)]
         mistakes = findings.disagreements(*scored).to_dict("records")
         return {
             "columns": columns,
             "verdicts": {verdict: [own for own in columns if own.verdict is verdict] for verdict in Verdict},
             "right": sum((own.right for own in columns), Share(0, 0)),
-            "classes": classes,
+            "classes": list(classes.values()),
             "enough_rows": weak_classes.ENOUGH_ROWS,
             "weak_recall": weak_classes.WEAK_RECALL,
-            # Those that are surely the worst come first, so one miss of one row is far down.
-            "lacking": sorted(lacking, key=lambda own: (own.found.high, own.train_rows)),
+            "lacking": lacking,
+            "worst": [(own, classes[own.column].usual_mistake(own, *scored)) for own in lacking[:_MOST_CLASSES]],
             "mix_ups": sorted(mix_ups, key=lambda own: -own.rows.low),
             "mistakes": [own | self._identify(own["position"]) for own in mistakes],
         }

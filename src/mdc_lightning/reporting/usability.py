@@ -16,7 +16,7 @@ from mdc_lightning.reporting.shares import Z_95, Share
 WANTED_ACCURACY = 0.95
 # With fewer, the interval of an accuracy can be 35 points wide.
 FEWEST_CELLS = 30
-# A lead over guessing that could still be this large has not been ruled out, only left unproven.
+# A lead over guessing is only unproven while it could still be this large, or could mend half the guess's mistakes.
 _WORTHWHILE_LEAD = 0.1
 # Sparing a person fewer of the cells than this changes nothing in their work.
 _WORTHWHILE_SHARE = 0.1
@@ -101,6 +101,7 @@ class ScoredColumn:
         losses = int((self.is_guess_right & ~self.is_right).sum())
         if bdtr(losses, wins + losses, 0.5) < 0.025:
             return None
-        # The one keeps some doubt where no cell tells the two apart.
+        # Adding 1 leaves some doubt even where no cell tells the two apart.
         largest_lead = (wins - losses + Z_95 * math.sqrt(wins + losses + 1)) / self.right.total
-        return Verdict.UNKNOWN if largest_lead > _WORTHWHILE_LEAD else Verdict.GUESSING
+        worthwhile = min(_WORTHWHILE_LEAD, (1 - self.guess_right.value) / 2)
+        return Verdict.UNKNOWN if largest_lead > worthwhile else Verdict.GUESSING

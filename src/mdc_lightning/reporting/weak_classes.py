@@ -97,6 +97,11 @@ class ColumnClasses:
         """The small, weak classes, unless the column's small classes fare about as well as its large ones."""
         return self.small_and_weak if self.size_matters or not self.is_comparable else []
 
+    def usual_mistake(self, own: ScoredClass, predictions: Predictions, target: Tensor, labels: LabelSpace) -> str:
+        """The commonest wrong answer to the rows of a class that was missed."""
+        cells = confusions(predictions, target, labels, self.column).to_numpy().tolist()
+        return next((answer for actual, answer, _ in cells if actual == own.name != answer), "")
+
     def mix_ups(self, predictions: Predictions, target: Tensor, labels: LabelSpace) -> list[MixUp]:
         """The habitual mistakes that nothing puts down to a lack of rows."""
         lacking = set(self.may_lack_rows)
