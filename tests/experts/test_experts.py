@@ -129,3 +129,12 @@ def test_a_feature_that_no_training_row_has_changes_no_answer():
     ridge = KernelRidge([2])
     ridge.cross_fit(rows, (rows[:, :1] > 0).long(), torch.arange(60) % 3, seed=0)
     assert torch.equal(ridge(rows.index_fill(1, torch.tensor([9]), 1.0)), ridge(rows))
+
+
+def test_a_perceptron_learns_what_no_line_parts_from_partly_labelled_rows():
+    rows = torch.randn(1200, 4)
+    truth = torch.stack([(rows[:, 0] * rows[:, 1] > 0).long(), rows[:, 1:].argmax(1)], dim=1)
+    target = truth.masked_fill(torch.rand(truth.shape) < 0.3, -1)
+    logits = EXPERTS["Perceptron"]([2, 3]).cross_fit(rows, target, torch.arange(1200) % 2, seed=0)
+    answers = torch.stack([own.argmax(1) for own in logits.split([2, 3], dim=1)], dim=1)
+    assert (answers == truth).float().mean(0).min() > 0.8

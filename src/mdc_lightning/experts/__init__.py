@@ -3,11 +3,13 @@
 from mdc_lightning.experts.base import Expert
 from mdc_lightning.experts.linear import Logistic, TermSVM
 from mdc_lightning.experts.palette import PaletteRidge
+from mdc_lightning.experts.perceptron import Perceptron
 from mdc_lightning.experts.ridge import BinnedRidge, KernelRidge
 from mdc_lightning.experts.trees import Boosting, Forest
 
 EXPERTS: dict[str, type[Expert]] = {
-    kind.__name__: kind for kind in (BinnedRidge, Boosting, Forest, KernelRidge, Logistic, PaletteRidge, TermSVM)
+    kind.__name__: kind
+    for kind in (BinnedRidge, Boosting, Forest, KernelRidge, Logistic, PaletteRidge, Perceptron, TermSVM)
 }
 
 __all__ = [
@@ -19,5 +21,6 @@ __all__ = [
     "KernelRidge",
     "Logistic",
     "PaletteRidge",
+    "Perceptron",
     "TermSVM",
 ]

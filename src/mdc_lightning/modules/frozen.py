@@ -52,6 +52,8 @@ class FrozenHeads(MDCModule):
         init_from: A parent model of this class. It gives its encoder and its members, and the rows that it remembers
             join the new ones.
         exact: Encode in float32 even where the device has bfloat16, which is over twice as fast.
+        perceptron: Add a small network on the photos' features to the experts. It takes a few seconds, and gives better
+            probabilities to unlikely classes.
     """
 
     structure: ClassVar = ("encoder",)
@@ -71,6 +73,7 @@ class FrozenHeads(MDCModule):
         members: list[str] | None = None,
         init_from: str | None = None,
         exact: bool = False,
+        perceptron: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
@@ -158,7 +161,8 @@ class FrozenHeads(MDCModule):
         )
 
     def _create_sources(self, encoder: Encoder | None, entries: list[str]) -> list[Source]:
-        return [create_source(self.schema.input_of(entry), self.labels.num_classes, encoder) for entry in entries]
+        sizes, perceptron = self.labels.num_classes, self.hparams["perceptron"]
+        return [create_source(self.schema.input_of(entry), sizes, encoder, perceptron) for entry in entries]
 
     def _build(self, encoder: Encoder | None, sources: list[Source]) -> None:
         self.network = FrozenClassifier(encoder, sources, self._log_priors, self.hparams["exact"]).to(self.device)

@@ -14,6 +14,7 @@ from mdc_lightning.errors import check
 from mdc_lightning.experts import BinnedRidge, Boosting, Expert, Forest, KernelRidge, Logistic, PaletteRidge, TermSVM
 from mdc_lightning.experts.base import Fitted
 from mdc_lightning.experts.kernels import BinnedKernel, Kernel
+from mdc_lightning.experts.perceptron import Perceptron
 from mdc_lightning.inputs.base import GAPS, Feature, Input
 from mdc_lightning.inputs.photo import PhotoInput
 from mdc_lightning.inputs.terms import TermsInput
@@ -122,14 +123,18 @@ class PhotoSource(Source):
     Args:
         widths: Of the parts of the encoder's features.
         is_optional: Whether a row may have no photo.
+        perceptron: Whether one is among the candidates.
     """
 
-    def __init__(self, entry: str, num_classes: Sequence[int], widths: Sequence[int], is_optional: bool) -> None:
+    def __init__(
+        self, entry: str, num_classes: Sequence[int], widths: Sequence[int], is_optional: bool, perceptron: bool
+    ) -> None:
         super().__init__(entry, num_classes)
-        self.widths, self.is_optional = widths, is_optional
+        self.widths, self.is_optional, self.perceptron = widths, is_optional, perceptron
 
     def candidates(self) -> list[Expert]:
-        return [KernelRidge(self.num_classes, self.widths), PaletteRidge(self.num_classes)]
+        sizes = self.num_classes
+        return [KernelRidge(sizes, self.widths), PaletteRidge(sizes), *([Perceptron(sizes)] if self.perceptron else [])]
 
     def describe(self, inputs: Mapping[str, Tensor], encode: Encode) -> Tensor:
         return mean_over_photos(encode, [inputs[self.entry]]) if self.is_optional else encode(inputs[self.entry])
@@ -240,10 +245,10 @@ class ColumnSource(Source):
         return torch.cat([(own.softmax(2).mean(1) + 1e-9).log() for own in parts], dim=1) - self.log_prior
 
 
-def create_source(own: Input, num_classes: Sequence[int], encoder: Encoder | None) -> Source:
+def create_source(own: Input, num_classes: Sequence[int], encoder: Encoder | None, perceptron: bool) -> Source:
     """An unfitted source for the entry that holds an input."""
     if isinstance(own, PhotoInput) and encoder:
-        return PhotoSource(own.entry, num_classes, encoder.widths, own.may_be_absent)
+        return PhotoSource(own.entry, num_classes, encoder.widths, own.may_be_absent, perceptron)
     if isinstance(own, TermsInput):
         return TextSource(own.entry, num_classes)
     check(isinstance(own, Feature), f"No head takes {own.name!r}, which is a {own.kind}. Use --recipe scratch.")
