@@ -92,6 +92,7 @@ def test_columns_keep_their_types_and_text_is_never_a_formula(model, rows, mdc):
         "ean": ("4006381333931", 4006381333931),
         "price": ("12.50", 12.5),
         "day": ("2024-02-29", datetime(2024, 2, 29)),
+        "clear": ("02/29/2024", datetime(2024, 2, 29)),
         "unclear": ("01/02/2024", "01/02/2024"),
         "=sum": ("=SUM(A1:A2)", "=SUM(A1:A2)"),
         "failed": ("#N/A", "#N/A"),
@@ -230,6 +231,14 @@ def test_a_folder_gives_a_workbook_that_reads_back(paper_run, catalogue, mdc, mo
     assert set(cells["type"]) == {""}
 
 
+def test_no_thumbnail_lies_deeper_than_libreoffice_can_place_it(paper_run, catalogue, mdc, monkeypatch):
+    monkeypatch.setattr(thumbnails, "_DEPTH", 3000)
+    for source, out in (("t.csv", "o.xlsx"), ("o.xlsx", "again.xlsx")):
+        mdc("classify", paper_run, source, "--fill", f"--out={out}")
+        points = sum(own.height for own in load_workbook(out).active.row_dimensions.values())
+        assert len(pictured(out)) == 40 and points * 96 / 72 <= 3000
+
+
 def has_calc():
     return shutil.which("soffice") and not subprocess.run([SYSTEM_PYTHON, "-c", "import uno"], check=False).returncode
 
@@ -253,6 +262,7 @@ def test_a_round_trip_through_libreoffice_counts_only_the_persons_cells(paper_ru
         assert list(data.roles.labels) == ["colour", "type"]
         assert cells.index.tolist() != catalogue["image"].tolist()
         assert cells.loc[catalogue["image"], ["colour", "type"]].reset_index().equals(catalogue)
+        assert set(read_table(path)["colour_review"]) == {"True", ""}
         assert pictured(path) == dict.fromkeys(catalogue["image"], True)
     first, again = (load_workbook(path) for path in ("o.xlsx", "again.xlsx"))
     assert again.sheetnames == first.sheetnames and values(again.active[1]) == values(first.active[1])

@@ -121,5 +121,7 @@ def _instructions(cells: pd.DataFrame) -> list[Instruction]:
         Instruction("Green", "You have corrected or confirmed it, so it counts as your own label.", GREEN),
     ]
     if UNFAMILIAR in cells:
-        lines.append(Instruction(UNFAMILIAR, "TRUE for a row unlike any that the model learned from: check it all."))
+        lines.append(
+            Instruction(UNFAMILIAR, "TRUE (or 1) for a row unlike any that the model learned from: check it all.")
+        )
     return lines

@@ -8,12 +8,14 @@ import pandas as pd
 
 from mdc_lightning.errors import check, listed
 from mdc_lightning.reporting.workbook.guidance import AMBER, GREEN, Instruction
+from mdc_lightning.reporting.workbook.thumbnails import MAX_THUMBNAILS
 from mdc_lightning.reporting.workbook.writing import write_workbook
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described
 from mdc_lightning.tables.cells import spell
 from mdc_lightning.tables.guesses import CONFIDENCE, RANK, ROW, SUGGESTION, audit_columns
 from mdc_lightning.tables.reading import read_table
+from mdc_lightning.tables.sheets import is_workbook
 from mdc_lightning.tables.table import Table
 
 _INSTRUCTIONS = (
@@ -65,6 +67,10 @@ def write_audit_workbook(
     added = {name: added[name].reindex(cells.index) for name in _in_order(list(added), list(cells))}
     cells = cells.assign(**{name: column.map(spell).astype("str") for name, column in added.items()})
     order = np.argsort(added[RANK].to_numpy(float), kind="stable")
+    if schema.photos and len(cells) > MAX_THUMBNAILS and not is_workbook(str(table.source)):
+        # Only the rows near the top can have thumbnails, so the worst go there.
+        table, cells, doubtful = table.take(order), cells.iloc[order], {n: rows[order] for n, rows in doubtful.items()}
+        order = np.arange(len(order))
     write_workbook(table, cells, schema, Path(path), doubtful=doubtful, order=order, instructions=_INSTRUCTIONS)
 
 

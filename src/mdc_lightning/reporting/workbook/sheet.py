@@ -80,7 +80,7 @@ class Sheet:
     def open(cls, path: Path, cells: pd.DataFrame) -> Self:
         """The sheet from which ``read_table`` read these cells."""
         names, headers, columns = list(cells), [], {}
-        lines = takewhile(lambda line: line[0] <= cells.index[-1], sheet_lines(path))
+        lines = takewhile(lambda line: line[0] <= cells.index[-1], sheet_lines(path.absolute()))
         for number, row in (line for line in lines if line[0] not in cells.index):
             found = {tidy(re.sub(f"^'(?={FORMULA})", "", cell)): column for column, cell in enumerate(row, 1) if cell}
             if list(found) == names:

@@ -1,7 +1,6 @@
 """From a table's text to a spreadsheet's numbers, dates and text. What might be a code stays text."""
 
 import re
-from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -18,7 +17,17 @@ GENERAL, TEXT = "General", "@"
 _MOST_DIGITS = 15  # A spreadsheet turns later digits into zeros.
 _DIGITS_SHOWN = 11  # In the general format, a longer number is shown as 1.23E+11.
 _NUMBER = r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]\d+)?|-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+)"
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[ T]\d\d:\d\d(:\d\d)?)?")
+_DATE = r"(\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{4})([ T][\d:]+)?"
+_DATE_FORMATS = {
+    "%Y-%m-%d": "yyyy-mm-dd",
+    "%Y-%m-%d %H:%M": "yyyy-mm-dd hh:mm",
+    "%Y-%m-%d %H:%M:%S": "yyyy-mm-dd hh:mm:ss",
+    "%Y-%m-%dT%H:%M:%S": 'yyyy-mm-dd"T"hh:mm:ss',
+    "%Y/%m/%d": r"yyyy\/mm\/dd",
+    "%d.%m.%Y": r"dd\.mm\.yyyy",
+    "%d/%m/%Y": r"dd\/mm\/yyyy",
+    "%m/%d/%Y": r"mm\/dd\/yyyy",
+}
 _FIRST_DATE = datetime(1900, 3, 1)  # Spreadsheets disagree on earlier ones.
 _TRUTHS = {"True": True, "False": False}
 
@@ -59,7 +68,7 @@ def as_found(cells: pd.Series, usual: Decimal | None = None) -> Values:
     distinct = pd.Series(cells[cells != ""].unique(), dtype="str")
     if decimal := _decimal_of_numbers(distinct, usual):
         return as_numbers(distinct, decimal)
-    return _all_as(_date, distinct) or _all_as(_truth, distinct) or as_texts(distinct)
+    return _as_dates(distinct) or _as_truths(distinct) or as_texts(distinct)
 
 
 def as_names(cells: pd.Series) -> Values:
@@ -95,27 +104,21 @@ def _format(cell: str, decimal: Decimal) -> str:
     return ("0" if whole.isdigit() else "#,##0") + ("." + "0" * len(fraction) if fraction else "")
 
 
-def _all_as(convert: Callable[[str], Value | None], distinct: pd.Series) -> Values:
-    """Nothing, unless every cell converts."""
-    values = {}
-    for cell in distinct:
-        if (value := convert(cell)) is None:
-            return {}
-        values[cell] = value
-    return values
+def _as_dates(distinct: pd.Series) -> Values:
+    """Nothing, unless exactly one spelling fits every cell: 01/02/2024 alone could be either of two days."""
+    if not distinct.str.fullmatch(_DATE).all():
+        return {}
+    if distinct.str.contains(" ").any():  # A typed table's midnight is spelled as the day alone.
+        whole = distinct.where(distinct.str.contains(" "), distinct + " 00:00:00")
+    else:
+        whole = distinct
+    readings = {shown: pd.to_datetime(whole, format=own, errors="coerce") for own, shown in _DATE_FORMATS.items()}
+    fitting = [shown for shown, moments in readings.items() if (moments >= _FIRST_DATE).all()]
+    if len(fitting) != 1:
+        return {}
+    moments = readings[fitting[0]].dt.to_pydatetime()
+    return {cell: Value(moment, fitting[0]) for cell, moment in zip(distinct, moments, strict=True)}
 
 
-def _date(cell: str) -> Value | None:
-    """Only with the year first: 01/02/2024 could be either of two days."""
-    found = _DATE.fullmatch(cell)
-    try:
-        moment = datetime.fromisoformat(cell)
-    except ValueError:
-        return None
-    if not found or moment < _FIRST_DATE:
-        return None
-    return Value(moment, "yyyy-mm-dd hh:mm:ss" if found["time"] else "yyyy-mm-dd")
-
-
-def _truth(cell: str) -> Value | None:
-    return Value(_TRUTHS[cell]) if cell in _TRUTHS else None
+def _as_truths(distinct: pd.Series) -> Values:
+    return {cell: Value(_TRUTHS[cell]) for cell in distinct} if distinct.isin(_TRUTHS).all() else {}
