@@ -16,6 +16,8 @@ def shortened(words):
     if words[0] in ("run", "compare", "fit"):
         words += ["--trainer.max_epochs=1"]
         words += ["--model.backbone=small"] * ("table.csv" not in words and "--init_from" not in words)
+    if words[0] == "audit":
+        words += ["--folds=2", "--trainer.max_epochs=1"]
     if any("letter" in word for word in words[:5]):
         words += ["--data.letters=2", "--data.head_rows=10"]
     return words

@@ -16,7 +16,7 @@ from mdc_lightning.labels import Column
 from mdc_lightning.metrics import JudgedCells, Predictions
 from mdc_lightning.outputs import replaceable
 from mdc_lightning.recipes.hardware import one_process
-from mdc_lightning.recipes.resolving import choose_recipe, resolve, user_overrides
+from mdc_lightning.recipes.resolving import read_recipe, resolve, user_overrides
 from mdc_lightning.recipes.settings import merged
 from mdc_lightning.reporting.workbook.audit import write_audit_workbook
 from mdc_lightning.tables.frames import TableSource, as_path
@@ -60,9 +60,10 @@ def audit(
     check(folds > 1, f"--folds is {folds}; it must be at least 2.")
     check(not out or Path(out).suffix.lower() in TABLE_SUFFIXES, f"--out is {out}; end it in {listed(TABLE_SUFFIXES)}.")
     alone = one_process(overrides.get("trainer", {}))
-    overrides = merged(overrides, {"data": {"test_fold": [folds - 1, folds]}, "trainer": alone})
+    # A run's config may name a parent model, whose training rows no fold would hold out.
+    overrides = merged(overrides, {"data": {"test_fold": [folds - 1, folds], "init_from": None}, "trainer": alone})
     with replaceable(out) if out else nullcontext(), TemporaryDirectory() as folder:
-        resolved, module = resolve(data, choose_recipe(recipe, data, "audit"), overrides)
+        resolved, module = resolve(data, read_recipe(recipe or "audit"), overrides)
         check(len(module.rows("test")), f"{module.source} has too few rows, or groups of rows, for {folds} folds.")
         with opened(resolved, module, Path(folder)) as last:
             judged = [_judge(last.variant(f"fold-{k}", test_fold=(k, folds))) for k in range(folds - 1)]

@@ -20,10 +20,9 @@ from mdc_lightning.reporting.input_use import left_out, measure_reliance
 from mdc_lightning.reporting.report import Report
 from mdc_lightning.tables.frames import TableSource, as_path, is_saved_frame
 from mdc_lightning.training.folders import CONFIG, MODEL, saved_fallback
-from mdc_lightning.training.framing import frame
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.processes import on_rank_zero
-from mdc_lightning.training.selection import choose, tune
+from mdc_lightning.training.selection import settle
 from mdc_lightning.training.tracking import log_results
 
 
@@ -75,8 +74,7 @@ def run(
     if parent:
         resolved = starting_from(resolved, parent, resolved.data["init_from"], model)
     with opened(resolved, module, folder) as pipeline:
-        pipeline = tune(frame(pipeline), list(pipeline.recipe.stages), pipeline.folder)
-        final = choose(pipeline) if resolved.choose else list(resolved.stages)[-1]
+        pipeline, final = settle(pipeline)
         for name in (*(name for names in resolved.methods.values() for name in names), final):
             pipeline.train(name)
         has_settings = is_yaml(data) or bool(overrides.get("data", {}).keys() - {"seed"})
