@@ -301,3 +301,23 @@ def test_only_our_own_error_and_suggestion_columns_are_companions():
 def test_writing_a_workbook_imports_no_torch():
     modules = ", ".join(f"mdc_lightning.reporting.workbook.{name}" for name in ("answers", "audit"))
     finish(start("-c", f"import sys, {modules}; assert 'torch' not in sys.modules"))
+
+
+def test_a_workbook_finds_its_photos_from_another_folder(paper_run, catalogue, mdc):
+    mdc("classify", paper_run, "t.csv", "--fill", "--out=reviews/o.xlsx")
+    Path("mail/box").mkdir(parents=True)
+    shutil.copy("reviews/o.xlsx", "mail/box")
+    mdc("classify", paper_run, "mail/box/o.xlsx", "--fill", "--out=mail/again.xlsx")
+    assert pictured("mail/again.xlsx") == dict.fromkeys(catalogue["image"], True)
+    Path("moved").mkdir()
+    for name in ("reviews", "images"):
+        shutil.move(name, "moved")
+    assert len(ImageTableDataModule("moved/reviews/o.xlsx").prepared.target) > 20
+
+
+def test_filling_again_renews_the_errors(paper_run, catalogue, mdc):
+    for number, (source, broken) in enumerate([("t.csv", 3), ("0.xlsx", 4)]):
+        Path(f"images/{broken}.png").rename("away.png")
+        mdc("classify", paper_run, source, "--fill", f"--out={number}.xlsx", status=1)
+        assert np.flatnonzero(read_table(f"{number}.xlsx")["error"] != "").tolist() == [broken]
+        Path("away.png").rename(f"images/{broken}.png")

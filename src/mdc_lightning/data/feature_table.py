@@ -13,6 +13,7 @@ from mdc_lightning.inputs.roles import Wishes
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import Described, read_described
 from mdc_lightning.tables.frames import DATAFRAME, TableSource, frame_cells
+from mdc_lightning.tables.sheets import photo_root
 from mdc_lightning.tables.sides import TEST, TRAIN
 from mdc_lightning.tables.table import Table
 
@@ -32,7 +33,7 @@ class FeatureTableDataModule(TableDataModule):
             self.source, self.described = DATAFRAME, Described(frame_cells(table))
         else:
             self.source = self.path = Path(table).expanduser()
-            self.root = self.path.parent
+            self.root = photo_root(self.path)
 
     @cached_property
     def described(self) -> Described:

@@ -25,6 +25,7 @@ from mdc_lightning.networks.encoder import SIZE_STEP, Encoder, find_weights
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.frames import DATAFRAME, TableSource, frame_cells
 from mdc_lightning.tables.reading import read_table
+from mdc_lightning.tables.sheets import photo_root
 from mdc_lightning.tables.table import Table
 
 _SIZES = range(8, 1025)
@@ -170,7 +171,7 @@ class ImageTableDataModule(ImageDataModule):
         self._cells = frame_cells(table) if isinstance(table, pd.DataFrame) else None
         self.path = Path() if isinstance(table, pd.DataFrame) else Path(table).expanduser()
         self.source = self.path if self._cells is None else DATAFRAME
-        self.root = Path(root or (self.path if self.path.is_dir() else self.path.parent)).expanduser()
+        self.root = Path(root or (self.path if self.path.is_dir() else photo_root(self.path))).expanduser()
         self.pattern = given_pattern(None if image_column == "image" else image_column, image_pattern)
 
     def read(self, model: Schema | None) -> pd.DataFrame:

@@ -125,7 +125,7 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
             elif new is not None:
                 cells[key] = new.where(is_open)
         answers = answers.drop(columns=name + REVIEW, errors="ignore")
-    cells = cells.drop(columns=answers.columns.intersection(ours))
+    cells = cells.drop(columns=[name for name in ours if name in answers or name == "error"])
     taken = answers.columns.intersection(cells.columns)
     check(taken.empty, f"The table already has {listed(taken)}, which fill would overwrite. Rename or delete them.")
     return pd.concat([cells, answers], axis=1)

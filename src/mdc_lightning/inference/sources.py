@@ -16,6 +16,7 @@ from mdc_lightning.tables.cells import as_text
 from mdc_lightning.tables.markers import Markers
 from mdc_lightning.tables.numbers import Decimal
 from mdc_lightning.tables.reading import CHUNK_CELLS, read_chunks
+from mdc_lightning.tables.sheets import photo_root
 from mdc_lightning.tables.table import Table
 
 _PIECE_VALUES = 6 << 20
@@ -77,7 +78,7 @@ def _chunks(inputs: Any, schema: Schema, encoding: str | None) -> Iterator[Table
         is_photo = path.is_dir() or path.suffix.lower() in SUFFIXES
         check(not is_photo, f"The model takes feature rows, so it cannot label {path}. Give it a table.")
         chunks = [read_described(path, encoding).table] if is_described(path) else read_chunks(path, encoding)
-        yield from (Table(cells, path, path.parent) for cells in chunks)
+        yield from (Table(cells, path, photo_root(path)) for cells in chunks)
     else:
         frame = as_frame(inputs, list(schema.inputs), "The table")
         step = max(1, CHUNK_CELLS // max(1, frame.shape[1]))
