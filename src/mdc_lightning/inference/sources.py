@@ -13,6 +13,7 @@ from mdc_lightning.inputs.paths import SUFFIXES
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described, read_described
 from mdc_lightning.tables.cells import as_text
+from mdc_lightning.tables.dialect import DETECT, Dialect
 from mdc_lightning.tables.markers import Markers
 from mdc_lightning.tables.numbers import Decimal
 from mdc_lightning.tables.reading import CHUNK_CELLS, read_chunks
@@ -29,17 +30,20 @@ class Reading:
     Attributes:
         markers: What means "no value": the model's, and the user's.
         pattern: What makes a photo's path from a row's cells, where the user has said so.
-        encoding: Of a text table.
+        dialect: How a table's file is written.
         decimal: The decimal mark, where the user has said so.
+        download: Whether photos may be fetched from web addresses.
     """
 
     markers: Markers
     pattern: str | None = None
-    encoding: str | None = None
+    dialect: Dialect = DETECT
     decimal: Decimal | None = None
+    download: bool = False
 
     def __post_init__(self) -> None:
         check(self.decimal in (None, ".", ","), f"decimal is {self.decimal!r}; give ',' or '.'.")
+        check(isinstance(self.download, bool), f"download is {self.download!r}; give true or false.")
 
 
 def pieces(inputs: Any, schema: Schema, reading: Reading) -> Iterator[Table]:
@@ -51,10 +55,11 @@ def pieces(inputs: Any, schema: Schema, reading: Reading) -> Iterator[Table]:
     if isinstance(inputs, str | Path):
         check(Path(inputs).expanduser().exists(), f"There is no file or folder {inputs}.")
     if not isinstance(inputs, pd.DataFrame) and (bare := schema.main.tabulate(inputs, rows)) is not None:
-        yield from bare
+        yield from (replace(table, download=reading.download) for table in bare)
         return
     decimal = reading.decimal
-    for chunk in _chunks(inputs, schema, reading.encoding):
+    for chunk in _chunks(inputs, schema, reading.dialect):
+        chunk = replace(chunk, download=reading.download)
         table = schema.with_decimal(replace(chunk, markers=reading.markers, pattern=reading.pattern, decimal=decimal))
         if table.decimal == ",":  # It holds for the rest of the file, whose later pieces might leave it open.
             decimal = table.decimal
@@ -72,12 +77,12 @@ def as_frame(rows: Any, names: Sequence[str], source: object) -> pd.DataFrame:
     return frame.set_axis(names, axis=1)
 
 
-def _chunks(inputs: Any, schema: Schema, encoding: str | None) -> Iterator[Table]:
+def _chunks(inputs: Any, schema: Schema, dialect: Dialect) -> Iterator[Table]:
     if isinstance(inputs, str | Path):
         path = Path(inputs).expanduser()
         is_photo = path.is_dir() or path.suffix.lower() in SUFFIXES
         check(not is_photo, f"The model takes feature rows, so it cannot label {path}. Give it a table.")
-        chunks = [read_described(path, encoding).table] if is_described(path) else read_chunks(path, encoding)
+        chunks = [read_described(path, dialect).table] if is_described(path) else read_chunks(path, dialect)
         yield from (Table(cells, path, photo_root(path)) for cells in chunks)
     else:
         frame = as_frame(inputs, list(schema.inputs), "The table")

@@ -69,10 +69,14 @@ class PhotoInput(Input):
         return (self.levels[0], self.levels[1]) if self.levels else None
 
     def keys(self, table: Table) -> pd.Series:
+        if table.attached is not None:  # No pattern makes these names.
+            return table.cells[NAME]
         return image_names(table, choose_pattern(table, self.pattern))
 
     def read(self, table: Table) -> Any:
-        return self.decode(named_photos(self.keys(table), table) if table.photos is None else table.photos, table)
+        return self.decode(
+            named_photos(self.keys(table).tolist(), table) if table.photos is None else table.photos, table
+        )
 
     def decode(self, files: Sequence[Photo], table: Table) -> Photos:
         """Through the cache, if the table uses one."""

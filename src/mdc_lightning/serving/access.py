@@ -4,11 +4,10 @@ import ipaddress
 import os
 import re
 from hmac import compare_digest
-from typing import Annotated
 
-from fastapi import Depends, HTTPException, params
+from fastapi import HTTPException
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security.utils import get_authorization_scheme_param
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -37,16 +36,12 @@ def key_for(host: str) -> str | None:
     return key or None
 
 
-def needs_key(key: str) -> params.Depends:
-    """A dependency that refuses a request without the key, before its body is read."""
-    bearer = HTTPBearer(auto_error=False)
-
-    async def verify(given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> None:
-        if given is None or not compare_digest(given.credentials.encode(), key.encode()):
-            message = "The key is missing or wrong. Send the header 'Authorization: Bearer KEY'."
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-
-    return Depends(verify)
+def verify_key(headers: Headers, key: str) -> None:
+    """Refuse a request that lacks the key."""
+    scheme, given = get_authorization_scheme_param(headers.get("authorization"))
+    if scheme.lower() != "bearer" or not compare_digest(given.encode(), key.encode()):
+        message = "The key is missing or wrong. Send the header 'Authorization: Bearer KEY'."
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 class LocalOnly:

@@ -13,7 +13,7 @@ from mdc_lightning.errors import InputError
 from mdc_lightning.inference import backend
 from mdc_lightning.inference.model import Model
 from mdc_lightning.serving import openapi
-from mdc_lightning.serving.access import LocalOnly, needs_key
+from mdc_lightning.serving.access import LocalOnly, verify_key
 from mdc_lightning.serving.batching import Batcher
 from mdc_lightning.serving.form import Form
 from mdc_lightning.serving.rows import answer, example_row, prepare
@@ -56,14 +56,9 @@ def create_app(
     if key is None:
         app.add_middleware(LocalOnly)
 
-    @app.post(
-        "/classify",
-        dependencies=[] if key is None else [needs_key(key)],
-        openapi_extra={"requestBody": openapi.request_body(form)},
-        responses=openapi.responses(example),
-    )
     async def classify(request: Request) -> JSONResponse:
-        """Label one row."""
+        if key is not None:
+            verify_key(request.headers, key)
         batcher.refuse_if_full()
         try:
             return JSONResponse(await batcher.submit(form.read(await receiver.receive(request))))
@@ -83,4 +78,7 @@ def create_app(
         )
         return HTMLResponse(text, headers={"Content-Security-Policy": _PAGE_POLICY.format(nonce=nonce)})
 
+    # The model decides the fields, so FastAPI has nothing to parse or document here, and a bare route is quicker.
+    app.add_route("/classify", classify, ["POST"])
+    openapi.add_classify(app.openapi(), form, example, needs_key=key is not None)
     return app

@@ -8,15 +8,16 @@ from contextlib import asynccontextmanager, suppress
 from fastapi import HTTPException
 
 from mdc_lightning.serving.form import Submission
-from mdc_lightning.serving.rows import Answer, Row
+from mdc_lightning.serving.rows import Answer, Row, is_thumbnail
 
 MAX_BATCH = 32
 _DECODERS = 4
 _GATHER_SECONDS = 0.005
+_TURNS_TO_ARRIVE = 3  # Of the event loop, in which a request gets from its socket to the queue.
 
 
 class Batcher:
-    """Prepares each request in a thread, and gives the model all those that became ready while it was busy.
+    """Prepares each request alone, and gives the model all those that became ready while it was busy.
 
     Args:
         prepare: From a request to a row.
@@ -47,7 +48,10 @@ class Batcher:
         loop = asyncio.get_running_loop()
         self.queued += 1
         try:
-            row = await loop.run_in_executor(self._decoders, self._prepare, submission)
+            if is_thumbnail(submission):
+                row = self._prepare(submission)
+            else:
+                row = await loop.run_in_executor(self._decoders, self._prepare, submission)
             answered: asyncio.Future[Answer] = loop.create_future()
             self._ready.put_nowait((row, answered))
             return await answered
@@ -77,13 +81,21 @@ class Batcher:
                     future.set_result(outcome)
 
     async def _next_batch(self) -> list[tuple[Row, asyncio.Future[Answer]]]:
-        """Wait briefly for the requests that are being decoded, but never for one that has yet to arrive."""
+        """Wait briefly for the requests that are being read or decoded, but never for one that has yet to be sent."""
         batch = [await self._ready.get()]
         with suppress(TimeoutError):
             async with asyncio.timeout(_GATHER_SECONDS):
-                while len(batch) < min(self.queued, MAX_BATCH):
+                while len(batch) < MAX_BATCH and await self._has_more_than(len(batch)):
                     batch.append(await self._ready.get())
+        while len(batch) < MAX_BATCH and not self._ready.empty():
+            batch.append(self._ready.get_nowait())
         return batch
+
+    async def _has_more_than(self, count: int) -> bool:
+        for _ in range(_TURNS_TO_ARRIVE):
+            if self.queued <= count:
+                await asyncio.sleep(0)
+        return self.queued > count
 
     def _outcomes(self, rows: Sequence[Row]) -> Sequence[Answer | Exception]:
         """If a batch fails, its rows go one at a time, so that only the row at fault gets the error."""

@@ -1,6 +1,7 @@
 """The listening socket, and connections that slow or silent clients cannot use up."""
 
 import errno
+import gc
 import os
 import signal
 import socket
@@ -124,8 +125,8 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Serve until Ctrl-C or SIGTERM."""
+def server_for(app: ASGIApp) -> uvicorn.Server:
+    """A server that has yet to run."""
     config = uvicorn.Config(
         app,
         http=Connection,
@@ -136,4 +137,13 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
         server_header=False,
         timeout_graceful_shutdown=_STOP_SECONDS,
     )
-    _Server(config).run([listener])
+    return _Server(config)
+
+
+def run(app: ASGIApp, listener: socket.socket) -> None:
+    """Serve until Ctrl-C or SIGTERM."""
+    gc.freeze()  # Each full collection would stop all requests to go through the libraries' objects.
+    try:
+        server_for(app).run([listener])
+    finally:
+        gc.unfreeze()

@@ -1,6 +1,6 @@
 """One model's request and answer, in OpenAPI's terms.
 
-The user's names appear only as keys and examples, since viewers read a description as Markdown.
+The user's names appear only as keys, since viewers read a description as Markdown.
 """
 
 from typing import Any
@@ -22,19 +22,31 @@ _REFUSALS = {
 }
 
 
-def request_body(form: Form) -> dict[str, Any]:
-    """The form's fields."""
+def add_classify(document: dict[str, Any], form: Form, example: Answer, needs_key: bool) -> None:
+    """Put ``POST /classify`` first in an OpenAPI document. Its answer has the keys and types of ``example``."""
+    operation: dict[str, Any] = {
+        "summary": "Label one row",
+        "operationId": "classify",
+        "requestBody": _request_body(form),
+        "responses": _responses(example),
+    }
+    if needs_key:
+        operation["security"] = [{"key": []}]
+        document.setdefault("components", {})["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    document["paths"] = {"/classify": {"post": operation}} | document["paths"]
+
+
+def _request_body(form: Form) -> dict[str, Any]:
     properties = {name: _property(own) for name, own in form.fields.items()}
     schema = {"type": "object", "properties": properties, "required": form.required, "additionalProperties": False}
     return {"required": True, "content": {MULTIPART: {"schema": schema}}}
 
 
-def responses(example: Answer) -> dict[int | str, dict[str, Any]]:
-    """An answer with the keys and types of ``example``, and each refusal."""
+def _responses(example: Answer) -> dict[str, Any]:
     columns = {name: {"type": _TYPES[type(value)]} if value is not None else {} for name, value in example.items()}
-    described: dict[int | str, dict[str, Any]] = {200: _json("The row that `mdc classify` gives.", columns)}
+    described = {"200": _json("The row that `mdc classify` gives.", columns)}
     for status, meaning in _REFUSALS.items():
-        described[status] = _json(meaning, {"detail": {"type": "string"}})
+        described[str(status)] = _json(meaning, {"detail": {"type": "string"}})
     return described
 
 

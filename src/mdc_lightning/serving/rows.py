@@ -13,7 +13,7 @@ import pandas as pd
 from mdc_lightning.errors import InputError, listed
 from mdc_lightning.inference.backend import Request
 from mdc_lightning.inference.model import Model
-from mdc_lightning.inputs.images import load_image, why_unreadable
+from mdc_lightning.inputs.images import load_image, open_photo, why_unreadable
 from mdc_lightning.inputs.number import NumberInput
 from mdc_lightning.inputs.paths import IMAGE_COLUMN
 from mdc_lightning.inputs.photo import NAME, PhotoInput
@@ -29,6 +29,7 @@ Answer = dict[str, Any]
 
 _SOURCE = "A request"
 _LONGEST_NUMBER = 100
+_THUMBNAIL_BYTES, _THUMBNAIL_PIXELS = 8_000, 160 * 160
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ def prepare(submission: Submission, schema: Schema) -> Row:
         own.name: [_decode(upload, own) for upload in submission.uploads.get(own.name, ())] for own in schema.photos
     }
     return Row(cells, photos, "; ".join(upload.name for upload in submission.uploads.get(NAME, ())))
+
+
+def is_thumbnail(submission: Submission) -> bool:
+    """Whether a request holds just one photo, so small that decoding it costs less than handing it to a thread."""
+    uploads = [upload for own in submission.uploads.values() for upload in own]
+    if submission.cells or len(uploads) != 1 or len(uploads[0].content) > _THUMBNAIL_BYTES:
+        return False
+    try:
+        return open_photo(uploads[0].content, _THUMBNAIL_PIXELS).format in ("JPEG", "PNG")
+    except Exception:  # It is larger, or damaged, which `prepare` will say.
+        return False
 
 
 def example_row(schema: Schema) -> Row:

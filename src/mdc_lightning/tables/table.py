@@ -28,6 +28,7 @@ class Table:
         cache_bytes: The most that decoded photos may take in the cache. None leaves the cache alone.
         kept: Which of the user's rows these are, if not all of them; see :attr:`positions`.
         attached: The photos that the cells name, by those names. A table that has these opens no file.
+        download: Whether the user allows photos to be fetched from the addresses in its cells.
     """
 
     cells: pd.DataFrame
@@ -40,6 +41,7 @@ class Table:
     cache_bytes: float | None = None
     kept: np.ndarray | None = None
     attached: Mapping[str, Any] | None = None
+    download: bool = False
 
     def __len__(self) -> int:
         return len(self.cells)
