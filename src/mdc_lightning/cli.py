@@ -26,7 +26,11 @@ _LIGHTNING = {
 }
 _LISTS = ("choose", "data.labels", "data.features", "data.categorical", "data.multi_valued")
 _MARKERS = ("missing", "missing_labels", "missing_inputs")
-_CLASSIFY_SETTINGS = [f"data.{key}" for key in ("image_column", "image_pattern", "encoding", "decimal", *_MARKERS)]
+_FILE_SETTINGS = ("encoding", "separator", "header_row", "decimal")
+_CLASSIFY_SETTINGS = [
+    f"data.{key}" for key in ("image_column", "image_pattern", "download", *_FILE_SETTINGS, *_MARKERS)
+]
+_TYPED_SETTINGS = {"trainer", "max_rows", "min_val_rows", "framed", "search", "base_options", "header_row", "download"}
 _DATA = "a table, a folder tree of photos, the word 'letter', or a YAML file that names a DataModule"
 _READING = "Say how to read a table in dotted form, as in --data.image_column file or --data.encoding cp1252."
 _OVERRIDES = "Any setting can be overridden in dotted form, as in --trainer.devices 4 or --data.image_size 64."
@@ -135,8 +139,8 @@ def _take_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
 def _parse_value(key: str, text: str) -> Any:
     """Scalars stay text until their setting's type is known, so that a class called ``no`` or ``01`` survives."""
     is_marker = key.rpartition(".")[2] in _MARKERS
-    is_typed = bool({"trainer", "max_rows", "min_val_rows", "framed", "search", "base_options"} & set(key.split(".")))
-    is_nested = text.startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column"))
+    is_typed = bool(_TYPED_SETTINGS & set(key.split(".")))
+    is_nested = text.startswith(("[", "{")) and not key.endswith(("image_pattern", "image_column", "separator"))
     try:
         if is_typed or (text == "null" and not is_marker):
             return yaml.safe_load(text)
@@ -160,11 +164,12 @@ def _quote_markers(words: list[str]) -> list[str]:
 
 def _glance(arguments: dict[str, Any], settings: dict[str, Any]) -> None:
     """Read the top of each table, so that a mistake there is told before the seconds that importing torch takes."""
+    from mdc_lightning.tables.dialect import Dialect
     from mdc_lightning.tables.reading import TABLE_SUFFIXES, need_column, read_head
 
     for role in ("data", "inputs", "truth"):
         if isinstance(path := arguments.get(role), str) and path.lower().endswith(TABLE_SUFFIXES):
-            columns = read_head(path, settings.get("data.encoding")).columns
+            columns = read_head(path, Dialect.of(settings, "data.")).columns
             for name in arguments.get("labels", []):
                 need_column(columns, name, path)
 

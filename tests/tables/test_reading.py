@@ -10,6 +10,7 @@ from openpyxl import Workbook
 
 from mdc_lightning import InputError
 from mdc_lightning.tables.cells import as_text
+from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.table import Table
 from mdc_lightning.tables.writers import write_table
@@ -117,7 +118,7 @@ def test_a_mistake_at_the_top_of_a_table_is_told_before_torch_is_imported(words,
 
 def test_a_named_encoding_and_an_unnamed_index_column():
     Path("t.csv").write_bytes(",a,b\n0,é,1\n".encode("cp1252"))
-    assert read_table("t.csv", "cp1252").to_dict("list") == {"a": ["é"], "b": ["1"]}
+    assert read_table("t.csv", Dialect("cp1252")).to_dict("list") == {"a": ["é"], "b": ["1"]}
 
 
 def test_dates_long_ids_and_odd_cells_read_as_their_csv_would():

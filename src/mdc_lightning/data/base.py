@@ -23,6 +23,7 @@ from mdc_lightning.inputs.rows import InputRows
 from mdc_lightning.inputs.terms import TermsInput
 from mdc_lightning.inputs.text import TextInput
 from mdc_lightning.schema import Provenance, Schema, Spec, pack_spec
+from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.guesses import without_guesses
 from mdc_lightning.tables.markers import Markers
 from mdc_lightning.tables.sides import OPEN, parse_split
@@ -59,6 +60,10 @@ class TableDataModule(LightningDataModule):
         hierarchy: Where the training rows show that one label column determines another, keep the answers to that.
         text: How free text is read: as up to 512 telling ``words``, which every model takes, or as all its ``terms``,
             which only ``FrozenHeads`` does.
+        separator: The character between a text table's cells, or ``tab`` or ``space``; by default it is worked out.
+        header_row: The number, from 1, of the row that names the columns; by default it is worked out. With 0 there
+            is none, and the columns are called ``column_1``, ``column_2`` and so on.
+        download: Fetch the photos that the table gives as web addresses.
 
     Attributes:
         source: What messages call the table.
@@ -95,6 +100,9 @@ class TableDataModule(LightningDataModule):
         multi_valued: list[str] | None = None,
         hierarchy: bool = True,
         text: Literal["words", "terms"] = "words",
+        separator: str = "auto",  # Were None allowed, the parser would take ~ and # for it.
+        header_row: int | None = None,
+        download: bool = False,
     ) -> None:
         super().__init__()
         for name, share in (("test_fraction", test_fraction), ("val_fraction", val_fraction)):
@@ -109,7 +117,8 @@ class TableDataModule(LightningDataModule):
         self.test_fold, self.test_share = test_fold, test_fold or float(test_fraction)
         self.val_share = val_fold or float(val_fraction)
         self.multi_valued = multi_valued or []
-        self.encoding, self.decimal, self.text = encoding, decimal, text
+        self.dialect, self.download = Dialect(encoding, separator, header_row), download
+        self.decimal, self.text = decimal, text
         self.missing = missing, missing_labels, missing_inputs
         self.min_class_rows, self.exact_labels = min_class_rows, exact_labels
         self.init_from, self.forget_classes, self.hierarchy = init_from, forget_classes, hierarchy
@@ -186,7 +195,10 @@ class TableDataModule(LightningDataModule):
         known = model or self.parent_schema
         labels = self.label_names or (known.labels.column_names if known else [])
         markers = (known.markers if known else Markers()).plus(*self.missing)
-        table = Table(self.read(model), self.source, self.root.absolute(), markers, self.decimal).without_empty_rows()
+        table = Table(
+            self.read(model), self.source, self.root.absolute(), markers, self.decimal, download=self.download
+        )
+        table = table.without_empty_rows()
         return replace(table, cells=without_guesses(table.cells, labels, self.source))
 
     @cached_property

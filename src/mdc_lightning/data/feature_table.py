@@ -37,7 +37,7 @@ class FeatureTableDataModule(TableDataModule):
 
     @cached_property
     def described(self) -> Described:
-        return read_described(self.path, self.encoding)
+        return read_described(self.path, self.dialect)
 
     def read(self, model: Schema | None) -> pd.DataFrame:
         return self.described.table

@@ -178,7 +178,7 @@ class ImageTableDataModule(ImageDataModule):
         if self._cells is not None:
             return self._cells
         if not self.path.is_dir():
-            return read_table(self.path, self.encoding)
+            return read_table(self.path, self.dialect)
         known = model or self.parent_schema
         return read_tree(
             self.path, self.label_names or (known.labels.column_names if known else []), unlabelled=bool(model)

@@ -17,6 +17,7 @@ from mdc_lightning.inference.sources import Reading, as_frame, pieces
 from mdc_lightning.inputs.paths import given_pattern
 from mdc_lightning.inputs.rows import InputRows, row_keys, with_absent_columns
 from mdc_lightning.tables.cells import as_text
+from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.markers import Declared
 from mdc_lightning.tables.numbers import Decimal
 from mdc_lightning.tables.reading import has_values
@@ -57,6 +58,9 @@ class Model:
         missing: Declared = None,
         missing_labels: Declared = None,
         missing_inputs: Declared = None,
+        separator: str | None = None,
+        header_row: int | None = None,
+        download: bool = False,
     ) -> pd.DataFrame:
         """One row per input, in order: ``image`` or ``row``, then each ``<name>`` and ``<name>_confidence``.
 
@@ -79,9 +83,23 @@ class Model:
             missing: Cell values that mean "no value", beside those of the training table.
             missing_labels: The same, in label columns only.
             missing_inputs: The same, in input columns only.
+            separator: The character between a text table's cells, or ``tab`` or ``space``.
+            header_row: The number, from 1, of the row that names the columns, or 0 if there is none.
+            download: Fetch the photos that are given as web addresses.
         """
         request = Request(top_k, probabilities, embeddings, min_accuracy, budget, confidence)
-        reading = self._reading(image_column, image_pattern, encoding, decimal, missing, missing_labels, missing_inputs)
+        reading = self._reading(
+            image_column,
+            image_pattern,
+            encoding,
+            decimal,
+            missing,
+            missing_labels,
+            missing_inputs,
+            separator,
+            header_row,
+            download,
+        )
         return pd.concat(list(self._stream(inputs, request, reading, fill)), ignore_index=True)
 
     def stream(
@@ -157,9 +175,13 @@ class Model:
         missing: Declared = None,
         missing_labels: Declared = None,
         missing_inputs: Declared = None,
+        separator: str | None = None,
+        header_row: int | None = None,
+        download: bool = False,
     ) -> Reading:
         markers = self.schema.markers.plus(missing, missing_labels, missing_inputs)
-        return Reading(markers, given_pattern(image_column, image_pattern), encoding, decimal)
+        dialect = Dialect(encoding, separator, header_row)
+        return Reading(markers, given_pattern(image_column, image_pattern), dialect, decimal, download)
 
     def _stream(self, inputs: Any, request: Request, reading: Reading, fill: bool) -> Iterator[pd.DataFrame]:
         self.backend.check(request)

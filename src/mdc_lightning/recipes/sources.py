@@ -12,6 +12,7 @@ from mdc_lightning.inputs.paths import holds_images
 from mdc_lightning.migrations import migrate_data_settings
 from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml, with_objects
 from mdc_lightning.tables.benchmark_formats import is_described
+from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.frames import is_saved_frame
 from mdc_lightning.tables.markers import as_markers
 from mdc_lightning.tables.reading import find_column, read_head
@@ -54,7 +55,7 @@ def _photo_settings(path: Path, given: Settings) -> Settings | None:
         return {}
     if is_described(path):
         return None
-    head = read_head(path, given.get("encoding"))
+    head = read_head(path, Dialect.of(given))
     if not given.get("features"):
         return {} if find_column(head.columns, photo.NAME) else None
     named = filter(None, (find_column(head.columns, name) for name in given["features"]))

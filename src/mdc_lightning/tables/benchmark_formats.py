@@ -10,6 +10,7 @@ import pandas as pd
 
 from mdc_lightning.errors import InputError, check, listed
 from mdc_lightning.tables.cells import as_text
+from mdc_lightning.tables.dialect import DETECT, Dialect
 from mdc_lightning.tables.reading import read_table
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -37,13 +38,13 @@ def is_described(path: str | Path) -> bool:
     return Path(path).suffix.lower() in (".mat", ".arff")
 
 
-def read_described(path: str | Path, encoding: str | None = None) -> Described:
+def read_described(path: str | Path, dialect: Dialect = DETECT) -> Described:
     """Read a feature table in any format."""
     path = Path(path).expanduser()
     if not is_described(path):
-        return Described(read_table(path, encoding))
+        return Described(read_table(path, dialect))
     check(path.is_file(), f"There is no file {path}.")
-    return _read_mat(path) if path.suffix.lower() == ".mat" else _read_arff(path, encoding)
+    return _read_mat(path) if path.suffix.lower() == ".mat" else _read_arff(path, dialect.encoding)
 
 
 def _read_mat(path: Path) -> Described:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mdc_lightning.errors import check, listed
+from mdc_lightning.tables.embedded import holds_photos, photo_cells
 from mdc_lightning.tables.layout import tidy
 
 
@@ -32,7 +33,9 @@ def as_text(table: pd.DataFrame | pa.RecordBatch, first_row: int = 1) -> pd.Data
 
 
 def _column(column: pd.Series | pa.Array) -> pd.Series:
-    """As :func:`spell`, but at Arrow's speed for text and numbers."""
+    """As :func:`spell`, but at Arrow's speed for text and numbers. A column of photos becomes their paths."""
+    if holds_photos(column):
+        return photo_cells(column)
     with suppress(pa.ArrowException, OverflowError):
         values = pa.array(column, from_pandas=True)
         floating = pa.types.is_floating(values.type)

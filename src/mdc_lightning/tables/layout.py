@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mdc_lightning.errors import InputError, check, listed, note
+from mdc_lightning.tables.dialect import NO_HEADER
 
 # A spreadsheet runs a cell that starts so. We write such cells behind an apostrophe, and take it off here.
 FORMULA = r"'*[=+\-@]"
@@ -77,7 +78,9 @@ def _has_values(cells: list[str]) -> bool:
     return bool("".join(cells).replace("-", "").strip())
 
 
-def under_header(path: Path, lines: Iterator[Line], chunk_cells: int, delimited: bool) -> Iterator[pd.DataFrame]:
+def under_header(
+    path: Path, lines: Iterator[Line], chunk_cells: int, delimited: bool, header_row: int | None = None
+) -> Iterator[pd.DataFrame]:
     """Find the header, and give the rows under it in pieces.
 
     A row of empty cells stays, so that answers line up with the user's rows. A blank line is no row.
@@ -87,7 +90,9 @@ def under_header(path: Path, lines: Iterator[Line], chunk_cells: int, delimited:
         lines: Each line's number and cells.
         chunk_cells: About how many cells a piece has.
         delimited: Whether the lines are delimited text, in which alone a cell can slip sideways.
+        header_row: As in :class:`Dialect`.
     """
+    lines = (line for line in lines if line[0] >= (header_row or 0))
     top: list[Line] = []
     sample: list[Line] = []
     for line in lines:
@@ -97,8 +102,10 @@ def under_header(path: Path, lines: Iterator[Line], chunk_cells: int, delimited:
         if len(sample) == SAMPLE_ROWS:
             break
     check(sample, f"{path} is empty.")
-    titles = _count_titles([cells for _, cells in sample])
+    titles = _count_titles([cells for _, cells in sample]) if header_row is None else 0
     number, cells = sample[titles]
+    if header_row == NO_HEADER:
+        number, cells = 0, [f"column_{k + 1}" for k in range(max(_reach(cells) for _, cells in sample))]
     if titles:
         note(f"{path}: taking row {number} as the header, and what stands above it as a title.")
     header = [tidy(_unescape(cell.strip())) for cell in cells[: _reach(cells)]]

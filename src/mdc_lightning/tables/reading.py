@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from mdc_lightning.errors import InputError, check, choices, listed
 from mdc_lightning.tables.cells import as_text, spell
+from mdc_lightning.tables.dialect import DETECT, Dialect
 from mdc_lightning.tables.layout import SAMPLE_ROWS, Line, find_separator, refuse_stray_quotes, tidy, under_header
 from mdc_lightning.tables.sheets import sheet_lines
 
@@ -24,14 +25,14 @@ CHUNK_CELLS = 1_000_000
 _HEAD_CELLS = 50_000
 
 
-def read_table(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
+def read_table(path: str | Path, dialect: Dialect = DETECT) -> pd.DataFrame:
     """Read CSV and its relatives, ``.xlsx``, Parquet or JSON Lines. The index holds each row's line number."""
-    return pd.concat(read_chunks(path, encoding))
+    return pd.concat(read_chunks(path, dialect))
 
 
-def read_head(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
+def read_head(path: str | Path, dialect: Dialect = DETECT) -> pd.DataFrame:
     """The first rows of a table, in a moment whatever its size."""
-    return next(read_chunks(path, encoding, _HEAD_CELLS))
+    return next(read_chunks(path, dialect, _HEAD_CELLS))
 
 
 def is_delimited(path: str | Path) -> bool:
@@ -39,20 +40,22 @@ def is_delimited(path: str | Path) -> bool:
     return Path(path).suffix.lower() not in (*_TYPED, ".mat", ".arff")
 
 
-def read_chunks(path: str | Path, encoding: str | None = None, cells: int = CHUNK_CELLS) -> Iterator[pd.DataFrame]:
+def read_chunks(path: str | Path, dialect: Dialect = DETECT, cells: int = CHUNK_CELLS) -> Iterator[pd.DataFrame]:
     """Read a table of any size in pieces of about so many cells; see :func:`read_table`."""
     path = Path(path).expanduser().absolute()
     check(not path.is_dir(), f"{path} is a folder, where a table in one file is needed.")
     check(path.is_file(), f"There is no file {path}.")
-    suffix = path.suffix.lower()
+    suffix, encoding = path.suffix.lower(), dialect.encoding
     check(suffix not in (".xls", ".ods", ".numbers"), f"{path}: save it as .xlsx or CSV.")
     if suffix == ".parquet":
         chunks = _parquet(path, cells)
     else:
         codec = "utf-8-sig" if (encoding or "utf8").lower() in ("utf-8", "utf8") else str(encoding)
-        text_lines = _json_lines if suffix == ".jsonl" else _delimited
-        lines = sheet_lines(path) if suffix == ".xlsx" else text_lines(path, codec)
-        chunks = under_header(path, lines, cells, is_delimited(path))
+        text_lines = _json_lines(path, codec) if suffix == ".jsonl" else _delimited(path, codec, dialect.delimiter)
+        lines = sheet_lines(path) if suffix == ".xlsx" else text_lines
+        chunks = under_header(
+            path, lines, cells, is_delimited(path), None if suffix == ".jsonl" else dialect.header_row
+        )
     rows = 0
     try:
         for chunk in chunks:
@@ -121,12 +124,12 @@ def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
                 yield number, [spell(record.get(name)) for name in header]
 
 
-def _delimited(path: Path, encoding: str) -> Iterator[Line]:
+def _delimited(path: Path, encoding: str, given: str | None) -> Iterator[Line]:
     with path.open(encoding=encoding, newline="") as file:
         sample = list(islice(file, SAMPLE_ROWS))
         if any("\0" in line for line in sample):
             raise UnicodeError
-        separator = find_separator(sample)
+        separator = given or find_separator(sample)
         usual_width = mode([line.count(separator) + 1 for line in sample if line.strip()] or [1])
         consumed: list[str] = []
         ended = False

@@ -71,7 +71,7 @@ def audit(
         note(f"{cells['doubtful'].sum():,} of {len(cells):,} labelled cells are doubtful. The worst come first.")
         findings = cells.drop(columns=["position", "doubtful"])
         if out and is_workbook(out):
-            write_audit_workbook(cells, module.roles.table, module.schema, out, module.encoding)
+            write_audit_workbook(cells, module.roles.table, module.schema, out, module.dialect)
         elif out:
             write_table([findings], out)
     return findings

@@ -30,7 +30,7 @@ class _SuppliedDataModule(ImageDataModule):
             f"This data set is not public and cannot be downloaded. Supply {self.path} with the columns image "
             f"(a path from that folder), {wanted}, and optionally split.",
         )
-        table = read_table(self.path, self.encoding)
+        table = read_table(self.path, self.dialect)
         for name, count in self.dimensions.items():
             found = len(
                 set(table[need_column(table.columns, name, self.path)]) - {"", *Markers().plus(*self.missing).labels}

@@ -48,7 +48,7 @@ class ZapposDataModule(ImageDataModule):
         folder = self._unpacked("ut-zap50k-images", "ut-zap50k-images-square")
         # Brand folders are spelled differently from one archive to another, but file names are unique.
         found = {path.name: path.relative_to(self.root).as_posix() for path in find_images(folder)}
-        published = read_table(self.path, self.encoding)
+        published = read_table(self.path, self.dialect)
         ids = published[need_column(published.columns, "CID", self.path)]
         files = ids.str.replace("-", ".") + ".jpg"
         table = pd.DataFrame({"image": files.map(found).fillna(files), "product": ids.str.partition("-")[0]})

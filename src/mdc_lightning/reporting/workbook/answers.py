@@ -15,6 +15,7 @@ from mdc_lightning.reporting.workbook.writing import write_workbook
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described, read_described
 from mdc_lightning.tables.cells import as_text
+from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, UNFAMILIAR, untouched
 from mdc_lightning.tables.numbers import parse_numbers
 from mdc_lightning.tables.reading import read_chunks
@@ -39,17 +40,19 @@ def table_to_fill(path: Path, schema: Schema, **options: Any) -> Table:
     if not path.is_file() or path.suffix.lower() in SUFFIXES:
         check_size(sum(1 for _ in find_images(path)) if path.is_dir() else 1, 1)
         return Table(pd.DataFrame(), pattern=IMAGE_COLUMN)
-    encoding, fill = options.get("encoding"), options.get("fill")
+    dialect, fill, download = Dialect.of(options), options.get("fill"), bool(options.get("download"))
     chunks, rows = [], 0
-    for chunk in [read_described(path, encoding).table] if is_described(path) else read_chunks(path, encoding):
+    for chunk in [read_described(path, dialect).table] if is_described(path) else read_chunks(path, dialect):
         rows += len(chunk)
         check_size(rows, chunk.shape[1] if fill else 1)
         chunks += [chunk] if fill else []
     if not fill:
-        return Table(pd.DataFrame(), root=photo_root(path), pattern=IMAGE_COLUMN)
+        return Table(pd.DataFrame(), root=photo_root(path), pattern=IMAGE_COLUMN, download=download)
     markers = schema.markers.plus(*map(options.get, ("missing", "missing_labels", "missing_inputs")))
     pattern = given_pattern(options.get("image_column"), options.get("image_pattern"))
-    table = Table(pd.concat(chunks), path, photo_root(path), markers, options.get("decimal"), pattern)
+    table = Table(
+        pd.concat(chunks), path, photo_root(path), markers, options.get("decimal"), pattern, download=download
+    )
     return schema.with_decimal(table)
 
 

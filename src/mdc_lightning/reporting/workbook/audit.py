@@ -13,6 +13,7 @@ from mdc_lightning.reporting.workbook.writing import write_workbook
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described
 from mdc_lightning.tables.cells import spell
+from mdc_lightning.tables.dialect import DETECT, Dialect
 from mdc_lightning.tables.guesses import CONFIDENCE, RANK, ROW, SUGGESTION, audit_columns
 from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.sheets import is_workbook
@@ -35,7 +36,7 @@ _INSTRUCTIONS = (
 
 
 def write_audit_workbook(
-    findings: pd.DataFrame, table: Table, schema: Schema, path: str | Path, encoding: str | None = None
+    findings: pd.DataFrame, table: Table, schema: Schema, path: str | Path, dialect: Dialect = DETECT
 ) -> None:
     """Write the person's whole table, with a suggestion for each label that the audit disagrees with.
 
@@ -45,9 +46,9 @@ def write_audit_workbook(
         table: As it was read. It may lack rows and a model's guesses: a file is read again for those.
         schema: Of the audit's models.
         path: The ``.xlsx`` file.
-        encoding: Of a text table; UTF-8 by default.
+        dialect: How the table's file was read.
     """
-    table = schema.with_decimal(_whole(table, encoding))
+    table = schema.with_decimal(_whole(table, dialect))
     cells = table.cells.set_axis(table.positions)
     # What an earlier audit said goes, but not its account of the rows' first order.
     added = {name: pd.Series("", cells.index) for name in audit_columns(list(cells)) if name != ROW}
@@ -80,9 +81,9 @@ def _in_order(added: list[str], columns: list[str]) -> list[str]:
     return sorted(added, key=lambda name: places.get(name.removesuffix(CONFIDENCE), len(columns)))
 
 
-def _whole(table: Table, encoding: str | None) -> Table:
+def _whole(table: Table, dialect: Dialect) -> Table:
     """With every row and cell of its file, if its columns are a file's."""
     if not isinstance(table.source, Path) or not table.source.is_file() or is_described(table.source):
         return table
-    cells = read_table(table.source, encoding)
+    cells = read_table(table.source, dialect)
     return replace(table, cells=cells, kept=None) if list(cells) == list(table.cells) else table
