@@ -16,7 +16,7 @@ class InputError(ValueError):
 @lru_cache(maxsize=256)
 def note(message: str) -> None:
     """Say something on standard error: once, however often a file is read and however many processes read it."""
-    if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
+    if all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID")):
         logging.getLogger("mdc_lightning").warning(message)
 
 

@@ -163,6 +163,10 @@ class TableDataModule(LightningDataModule):
         """Split the table, and encode it for a new model."""
         return for_training(self)
 
+    def prepare_for(self, schema: Schema, provenance: Provenance, fitting: bool) -> PreparedTable:
+        """Encode the table for a model that was built for another."""
+        return for_model(self, schema, provenance, fitting)
+
     def declared_classes(self) -> dict[str, list[str]]:
         """By dimension, the classes that the file itself declares."""
         return {}
@@ -253,7 +257,7 @@ class TableDataModule(LightningDataModule):
         for known in (vars(self).get("prepared"), self._for_models.get(key)):
             if known and known.schema == schema and known.provenance.own.train_id == provenance.own.train_id:
                 return known
-        self._for_models = {key: for_model(self, schema, provenance, fitting)}
+        self._for_models = {key: self.prepare_for(schema, provenance, fitting)}
         return self._for_models[key]
 
     # A new model's view of it.

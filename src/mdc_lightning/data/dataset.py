@@ -142,14 +142,15 @@ class DatasetDataModule(TableDataModule):
         check("train" in self.given, "A new model needs a train set.")
         return self._table(None, None)
 
-    def prepared_for(self, schema: Schema, provenance: Provenance, fitting: bool = False) -> PreparedTable:
-        key = provenance.own.train_id, False
-        for known in (self.prepared if fitting else vars(self).get("prepared"), self._for_models.get(key)):
-            if known and known.schema == schema and known.provenance.own.train_id == provenance.own.train_id:
-                return known
-        check(not fitting, "The model was built for other training samples. Build it from this DataModule's spec.")
-        self._for_models = {key: self._table(schema, provenance)}
-        return self._for_models[key]
+    def prepare_for(self, schema: Schema, provenance: Provenance, fitting: bool) -> PreparedTable:
+        if not fitting:
+            return self._table(schema, provenance)
+        own = self.prepared
+        check(
+            own.schema == schema and own.provenance.own.train_id == provenance.own.train_id,
+            "The model was built for other training samples. Build it from this DataModule's spec.",
+        )
+        return own
 
     def _table(self, schema: Schema | None, provenance: Provenance | None) -> PreparedTable:
         with torch.random.fork_rng(devices=[]):  # Reading the samples must not change what the user's seed gives.

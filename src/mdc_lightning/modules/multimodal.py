@@ -142,7 +142,8 @@ class MultimodalChain(MDCModule):
     def optimisation(self) -> OptimizerLRScheduler:
         if isinstance(self.network, PeepholeChain):
             return torch.optim.Adadelta(self.parameters(), lr=1.0, rho=0.95, eps=1e-8, foreach=True)
-        optimizer = torch.optim.AdamW(self.parameters(), lr=3e-3, weight_decay=0.1, fused=True)
+        may_fuse = not self.trainer.gradient_clip_val  # In mixed precision, Lightning does not clip for a fused one.
+        optimizer = torch.optim.AdamW(self.parameters(), lr=3e-3, weight_decay=0.1, fused=may_fuse)
         return one_cycle(optimizer, self.trainer.estimated_stepping_batches)
 
     def predictor(self) -> Predictor:
