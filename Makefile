@@ -5,7 +5,7 @@ FOOTWEAR ?= data/footwear/labels.csv
 PHOTOS ?= data/grocery/labels.csv data/furniture/labels.csv data/blood/labels.csv
 TABLES ?= data/tables
 
-.PHONY: install demo test test-quick test-download test-gpu lint notebooks bench results study
+.PHONY: install demo test test-quick test-download test-gpu lint notebooks bench bench-serving results study
 
 install: .venv/.installed
 
@@ -45,6 +45,11 @@ bench: install
 	$(BIN)/python benchmarks/speed.py $(FOOTWEAR)
 	$(BIN)/python benchmarks/scale.py $(FOOTWEAR)
 	$(BIN)/python benchmarks/short_script.py $(PHOTOS) $(FOOTWEAR)
+
+bench-serving: install
+	$(BIN)/mdc run $(FOOTWEAR) --out runs/serving --recipe scratch
+	$(BIN)/mdc export runs/serving --out runs/serving.onnx
+	$(BIN)/python benchmarks/serving.py runs/serving $(dir $(FOOTWEAR)) --onnx runs/serving.onnx
 
 results: install
 	$(BIN)/python benchmarks/quality.py runs/results --footwear $(FOOTWEAR) --photos $(PHOTOS) --tables $(TABLES)

@@ -77,9 +77,9 @@ def load_images(photos: Sequence[Photo], size: int, levels: Levels | None = None
     def decode(positions: Iterable[int]) -> None:
         for position in positions:
             try:
-                pixels[position] = load_image(photos[position], size, levels)
+                pixels[position] = load_image(photos[position], size, levels, MAX_PIXELS)
             except Exception as error:  # Decoders raise many kinds for a damaged file.
-                errors[position] = why_unreadable(error)
+                errors[position] = why_unreadable(error, MAX_PIXELS)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = max(1, min(cores, 16, len(photos)))
@@ -92,7 +92,7 @@ def _is_loaded(photo: Photo, size: int) -> bool:
     return isinstance(photo, np.ndarray) and photo.dtype == np.uint8 and photo.shape == (size, size, 3)
 
 
-def why_unreadable(error: Exception, max_pixels: int = MAX_PIXELS) -> str:
+def why_unreadable(error: Exception, max_pixels: int) -> str:
     """What :func:`load_image` raised, in the user's terms."""
     if isinstance(error, FileNotFoundError | IsADirectoryError):
         return "no such file"
