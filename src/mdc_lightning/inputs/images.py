@@ -92,7 +92,7 @@ def _is_loaded(photo: Photo, size: int) -> bool:
     return isinstance(photo, np.ndarray) and photo.dtype == np.uint8 and photo.shape == (size, size, 3)
 
 
-def why_unreadable(error: Exception, max_pixels: int) -> str:
+def why_unreadable(error: Exception, max_pixels: int = MAX_PIXELS) -> str:
     """What :func:`load_image` raised, in the user's terms."""
     if isinstance(error, FileNotFoundError | IsADirectoryError):
         return "no such file"
