@@ -1,11 +1,12 @@
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import make_photos, read
-from PIL import Image
+from PIL import Image, ImageOps
 
 from mdc_lightning import InputError
 from mdc_lightning.data import ImageTableDataModule
@@ -20,6 +21,46 @@ def test_exif_rotation_is_applied():
     exif[0x0112] = 6
     upright.rotate(90).save("a.png", exif=exif)
     assert (load_image("a.png", 8) == np.asarray(upright)).all()
+
+
+def exif_block(*tags):
+    """From each tag's number, type, count and four bytes, which Pillow would not write wrongly."""
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        [(0x0112, 3, 1, b"\6"), (0x011A, 2, 3, b"72")],  # The resolution as text.
+        [(0x0112, 3, 1, b"\6"), (0x0128, 2, 4, b"cm"), (0x8769, 2, 2, b"x")],
+        [(0x010F, 11, 1, b"\0\0\x80?"), (0x0112, 3, 1, b"\6")],  # The maker as a number.
+        [(0x0112, 2, 2, b"6")],
+        [(0x0112, 1, 1, b"\6")],
+    ],
+)
+def test_a_jpeg_with_a_mistyped_tag_is_read_and_rotated(tags):
+    on_its_side = Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8))
+    on_its_side.save("plain.jpg")
+    on_its_side.save("a.jpg", exif=exif_block(*tags))
+    assert (load_image("a.jpg", 8) == np.rot90(load_image("plain.jpg", 8), -1)).all()
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.webp"])
+def test_every_orientation_is_applied_as_pillow_applies_it(name):
+    for number in range(10):
+        exif = Image.Exif()
+        exif[0x0112] = number
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)).save(name, exif=exif)
+        assert (load_image(name, 8) == np.asarray(ImageOps.exif_transpose(Image.open(name)))).all()
+
+
+def test_a_phones_heic_is_read_upright():
+    stored_on_its_side = Path(__file__).parents[1] / "fixtures" / "red-over-blue.heic"
+    content = stored_on_its_side.read_bytes()
+    pixels, errors = load_images([stored_on_its_side, content, content[:-40]], 8)
+    assert np.abs(pixels[:2, [0, -1]].astype(int) - [[[255, 0, 0]], [[0, 0, 255]]]).max() < 12
+    assert list(errors) == [2]
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,13 @@ from torch import Tensor
 
 from mdc_lightning.data.samples import Samples
 from mdc_lightning.data.workers import Workers
+from mdc_lightning.inputs.ahead import batches_of
 from mdc_lightning.inputs.cache import Photos
+from mdc_lightning.inputs.packs import Scattered
 from mdc_lightning.labels import MISSING
 
 FILLER = -1
+_COPIED_ROWS = 256
 
 Inputs = dict[str, Tensor]
 
@@ -83,7 +86,7 @@ class Batches:
             return self.workers.stream(values, [rows.numpy() for rows in dealt], seed)
         if isinstance(values, Tensor):
             return (values[rows] for rows in dealt)
-        return (torch.from_numpy(values[rows.numpy()]) for rows in dealt)
+        return map(torch.from_numpy, batches_of(values, (rows.numpy() for rows in dealt)))
 
 
 @dataclass
@@ -111,7 +114,16 @@ def on_device(inputs: Inputs, device: torch.device, dtype: Any = None) -> Inputs
 def copy_to_gpu(inputs: Mapping[str, Any], device: torch.device) -> Inputs:
     """All the rows' inputs on a GPU, if they are in memory and take under a quarter of what is free; or else none."""
     inputs = {name: values.pixels if isinstance(values, Photos) else values for name, values in inputs.items()}
-    in_memory = all(isinstance(values, np.ndarray) for values in inputs.values())
+    in_memory = all(isinstance(values, np.ndarray | Scattered) for values in inputs.values())
     if not in_memory or sum(values.nbytes for values in inputs.values()) >= torch.cuda.mem_get_info(device)[0] / 4:
         return {}
-    return {name: torch.tensor(values, device=device) for name, values in inputs.items()}
+    return {name: _copied(values, device) for name, values in inputs.items()}
+
+
+def _copied(values: np.ndarray | Scattered, device: torch.device) -> Tensor:
+    if isinstance(values, np.ndarray):
+        return torch.tensor(values, device=device)
+    copy = torch.empty(values.shape, dtype=torch.uint8, device=device)
+    for start in range(0, len(copy), _COPIED_ROWS):
+        copy[start : start + _COPIED_ROWS] = torch.from_numpy(values[start : start + _COPIED_ROWS])
+    return copy

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from mdc_lightning.addresses import without_secrets
 from mdc_lightning.data.augment import augmented, random_shift, transformed, with_photos_changed
 from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
@@ -17,7 +18,8 @@ from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.album import AlbumInput
 from mdc_lightning.inputs.base import Input
-from mdc_lightning.inputs.paths import IMAGE_COLUMN, choose_pattern, given_pattern, lists_photos, pattern_columns
+from mdc_lightning.inputs.described_folders import read_folder
+from mdc_lightning.inputs.paths import choose_pattern, given_pattern, lists_photos, pattern_columns
 from mdc_lightning.inputs.photo import PhotoInput
 from mdc_lightning.inputs.roles import Wishes
 from mdc_lightning.inputs.trees import read_tree
@@ -40,7 +42,7 @@ class ImageDataModule(TableDataModule):
         shift: In training, move each photo by up to this many pixels.
         flip: In training, mirror half the photos. Off by default, since it turns a b into a d.
         skip_unreadable: Leave out the rows whose photo cannot be read, and count them, rather than stop.
-        max_cache_gb: A set that is larger when decoded, or too large for the disk, is read from its files.
+        max_cache_gb: A set that is larger when decoded, or too large for the cache or the disk, is read from its files.
         max_megapixels: Where ``image_size`` is None, a large set's photos shrink until together they have no more than
             this, which bounds the work. They stay at least 112 pixels.
         min_image_size: Where ``image_size`` is None, smaller photos are enlarged to this.
@@ -94,7 +96,7 @@ class ImageDataModule(TableDataModule):
         return replace(super().open_table(model), pattern=self.pattern, cache_bytes=self.max_cache_gb * 1e9)
 
     def photo_pattern(self, table: Table) -> str:
-        return choose_pattern(table, self._parent_photo.pattern if self._parent_photo else IMAGE_COLUMN)
+        return self._parent_photo.pattern_for(table) if self._parent_photo else choose_pattern(table)
 
     def wishes(self, table: Table) -> Wishes:
         return replace(super().wishes(table), photo=pattern_columns(self.photo_pattern(table)))
@@ -102,9 +104,10 @@ class ImageDataModule(TableDataModule):
     def create_photo(self, table: Table) -> PhotoInput:
         """The main photo input of a model with no parent, at any size."""
         plain = PhotoInput(photo.NAME, pattern=self.photo_pattern(table))
-        if len(self.roles.inputs) == 1 and not lists_photos(plain.keys(table)):
+        if len(self.roles.inputs) == 1 and not lists_photos(plain.cells(table)):
             return plain
-        return AlbumInput(photo.NAME, pattern=plain.pattern)
+        beside = [name for name in self.roles.inputs if name != photo.NAME]
+        return AlbumInput(photo.NAME, pattern=plain.pattern, beside=beside)
 
     def photo_aspect(self) -> float:
         """How many times as wide as high the photos usually are."""
@@ -122,7 +125,7 @@ class ImageDataModule(TableDataModule):
         """Settle what depends on the photos themselves. All get the size of the main one."""
         size, largest, suited = self.image_size, self.max_image_size, {}
         if self.max_megapixels:
-            count = sum(len(own.paths(table)) for own in photos.values())
+            count = sum(len(own.names(table)) for own in photos.values())
             affordable = math.sqrt(1e6 * self.max_megapixels / max(1, count))
             largest = min(largest, SIZE_STEP * max(2, int(affordable / SIZE_STEP)))
         for name, own in photos.items():
@@ -153,8 +156,10 @@ class ImageTableDataModule(ImageDataModule):
 
     Args:
         table: The table's path, or a DataFrame. A folder stands for the table that its tree spells out, as in
-            ``<type>/<colour>/photo.jpg``; ``labels`` then names the levels.
-        image_column: The column of paths, which are absolute or start from the table's folder.
+            ``<type>/<colour>/photo.jpg``; ``labels`` then names the levels. A folder in one of Hugging
+            Face's layouts stands for the tables in it.
+        image_column: The column of paths, which are absolute or start from the table's folder. Where the table
+            has no ``image``, its one column of photos is found.
         image_pattern: Makes the paths from other columns instead, as in ``images/{id}.jpg``.
         root: The folder that the paths start from instead. For a DataFrame, it is the working folder by default.
     """
@@ -173,12 +178,19 @@ class ImageTableDataModule(ImageDataModule):
         self.source = self.path if self._cells is None else DATAFRAME
         self.root = Path(root or (self.path if self.path.is_dir() else photo_root(self.path))).expanduser()
         self.pattern = given_pattern(None if image_column == "image" else image_column, image_pattern)
+        check(
+            without_secrets(image_pattern or "") == (image_pattern or ""),
+            "image_pattern is kept in the config and the model, so its address cannot have a password or a query. "
+            "Put the whole addresses in a column.",
+        )
 
     def read(self, model: Schema | None) -> pd.DataFrame:
         if self._cells is not None:
             return self._cells
         if not self.path.is_dir():
             return read_table(self.path, self.dialect)
+        if (cells := read_folder(self.path, self.dialect)) is not None:
+            return cells
         known = model or self.parent_schema
         return read_tree(
             self.path, self.label_names or (known.labels.column_names if known else []), unlabelled=bool(model)

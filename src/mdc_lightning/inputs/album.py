@@ -1,8 +1,8 @@
 """A column in which a row may have no photo, or several."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,9 +12,10 @@ import pandas as pd
 from mdc_lightning.errors import note
 from mdc_lightning.inputs.cache import Photos
 from mdc_lightning.inputs.copies import combine
-from mdc_lightning.inputs.images import Photo
-from mdc_lightning.inputs.paths import choose_pattern, listed_photos, locate, pattern_columns
-from mdc_lightning.inputs.photo import NAME, PhotoInput, named_photos
+from mdc_lightning.inputs.finding import find_photos
+from mdc_lightning.inputs.images import Absent, Photo
+from mdc_lightning.inputs.paths import choose_pattern, listed_photos, pattern_columns
+from mdc_lightning.inputs.photo import NAME, PhotoInput, own_photos
 from mdc_lightning.inputs.sketches import Sketches
 from mdc_lightning.tables.table import Table
 
@@ -41,6 +42,10 @@ class Album:
         return pixels
 
     @property
+    def is_streamed(self) -> bool:
+        return getattr(self.photos, "is_streamed", False)  # They may be a plain array.
+
+    @property
     def owners(self) -> np.ndarray:
         """``(photos,)``: the row of each."""
         return np.nonzero(self.positions != _NONE)[0]
@@ -62,9 +67,11 @@ class AlbumInput(PhotoInput):
 
     Attributes:
         slots: The most photos that are read of one cell.
+        beside: For the main photo, the names of the model's other inputs.
     """
 
     slots: int = 1
+    beside: Sequence[str] | None = field(default=None, compare=False)
 
     kind: ClassVar = "photos"
     may_be_absent: ClassVar = True
@@ -77,33 +84,37 @@ class AlbumInput(PhotoInput):
     def shape(self) -> tuple[int, ...]:
         return super().shape if self.slots == 1 else (self.slots, *super().shape)
 
-    def columns(self, table: Table) -> list[str]:
-        return pattern_columns(choose_pattern(table, self.pattern)) if self.name == NAME else [self.name]
+    def pattern_for(self, table: Table) -> str:
+        return choose_pattern(table, self.pattern, self.beside)
 
-    def keys(self, table: Table) -> pd.Series:
-        names = super().keys(table) if self.name == NAME else table.column(self.name)
+    def columns(self, table: Table) -> list[str]:
+        return pattern_columns(self.pattern_for(table)) if self.name == NAME else [self.name]
+
+    def cells(self, table: Table) -> pd.Series:
+        names = super().cells(table) if self.name == NAME else table.column(self.name)
         is_whole = np.all([table.column(name) != "" for name in self.columns(table)], axis=0)
         return names.where(is_whole, "")
 
-    def paths(self, table: Table) -> list[str]:
-        return locate(chain.from_iterable(map(listed_photos, self.keys(table))), table.root)
+    def names(self, table: Table) -> list[str]:
+        return [name for cell in self.cells(table).tolist() for name in listed_photos(cell)[:MAX_SLOTS]]
 
     def suited_to(self, table: Table, size: int | None, min_size: int, max_size: int) -> Self:
-        fullest = max(len(listed_photos(cell)) for cell in self.keys(table))
+        fullest = max(len(listed_photos(cell)) for cell in self.cells(table))
         return replace(super().suited_to(table, size, min_size, max_size), slots=min(max(fullest, 1), MAX_SLOTS))
 
-    def _files(self, table: Table) -> Iterator[Sequence[Photo]]:
+    def _files(self, table: Table) -> list[list[Photo]]:
         """Each row's photos."""
         if table.photos is not None and self.name == NAME:
-            yield from ([own] for own in table.photos)
-            return
-        for names in map(listed_photos, self.keys(table)):
-            if len(names) > self.slots:
-                note(f"{table.source}: of the photos in a cell of {self.name!r}, the model takes {self.slots}.")
-            yield named_photos(names[: self.slots], table)
+            return [[own] for own in own_photos(table)]
+        names = [listed_photos(cell) for cell in self.cells(table).tolist()]
+        if any(len(own) > self.slots for own in names):
+            note(f"{table.source}: of the photos in a cell of {self.name!r}, the model takes {self.slots}.")
+        names = [own[: self.slots] for own in names]
+        found = iter(find_photos(chain.from_iterable(names), table))
+        return [list(islice(found, len(own))) for own in names]
 
     def read(self, table: Table) -> Album:
-        files = list(self._files(table))
+        files = self._files(table)
         is_filled = np.arange(self.slots) < np.array([len(own) for own in files])[:, None]
         positions = np.where(is_filled, is_filled.cumsum().reshape(is_filled.shape) - 1, _NONE)
         photos = self.decode(list(chain.from_iterable(files)), table)
@@ -126,7 +137,7 @@ class AlbumInput(PhotoInput):
         is_plain = self.name == NAME and self.slots == 1
         errors = {}
         for position, reason in values.photos.errors.items():
-            name = files[position] if isinstance(files[position], str | Path) else self.name
+            name = files[position] if isinstance(files[position], str | Path | Absent) else self.name
             errors[int(owners[position])] = reason if is_plain else f"{name!s}: {reason}"
         return errors
 

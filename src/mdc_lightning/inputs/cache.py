@@ -1,29 +1,31 @@
-"""Photos decoded once into a memory-mapped uint8 file, which all processes of a node share."""
+"""Photos decoded once into memory-mapped files, which every table that names them shares."""
 
-import io
-import mmap
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
+from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 from tqdm import tqdm
 
 from mdc_lightning.errors import InputError, note
-from mdc_lightning.files import PARTIAL, atomic, cache_home, digest
+from mdc_lightning.files import atomic, cache_home, digest
 from mdc_lightning.inputs import sketches
 from mdc_lightning.inputs.images import Photo, load_images
 from mdc_lightning.inputs.levels import Levels
+from mdc_lightning.inputs.packs import INDEX, NOWHERE, PACK, RECORD, Pack, Scattered, finish_pack
+from mdc_lightning.store import DEFAULT_LIMIT, HeldFile, Lease, make_room, private_folder, size_limit
 
-_VERSION = 2
+_VERSION = 3
 _CHUNK_BYTES = 8 << 20
+_PACK_BYTES = 1e9
 _MOST_IN_MEMORY = 2e9
-_MOST_RESIDENT = 1e9
+_LOCKS = 64
 
 
 @dataclass(frozen=True)
@@ -38,30 +40,29 @@ class Photos:
         errors: By position, why a photo could not be read.
         digests: ``(photos,)`` fingerprints of the pixels, where the photos are for training or scoring.
         sketches: ``(photos, width)``, by which near copies are found.
-        mapping: The file behind ``pixels``, where that is too large for the pages that were read to stay in memory.
     """
 
     files: Sequence[Photo]
     size: int
     levels: Levels | None = None
-    pixels: np.ndarray | None = None
+    pixels: np.ndarray | Scattered | None = None
     errors: dict[int, str] = field(default_factory=dict)
     digests: np.ndarray | None = None
     sketches: np.ndarray | None = None
-    mapping: mmap.mmap | None = None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         if self.pixels is not None:
-            pixels = self.pixels[rows]
-            if self.mapping:  # The system may still cache the pages, but they no longer count as this process's.
-                self.mapping.madvise(mmap.MADV_DONTNEED)
-            return pixels
+            return self.pixels[rows]
         pixels, errors = load_images([self.files[row] for row in rows], self.size, self.levels)
         for position, reason in errors.items():
             raise InputError(
                 f"{self.files[rows[position]]!s} can no longer be read: {reason}. Put it back and repeat the command."
             )
         return pixels
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.pixels is None
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -78,77 +79,148 @@ def digests_of(pixels: np.ndarray) -> np.ndarray:
 
 
 def cached(photos: Photos, max_bytes: float) -> Photos:
-    """Decode the photos unless that has been done. A changed file or size starts afresh."""
-    if not photos.files:
-        sketched = np.empty((0, sketches.WIDTH), dtype=np.int16)
-        return replace(photos, digests=np.empty(0, dtype=np.uint64), sketches=sketched)
-    folder = cache_home() / f"{digest(repr((photos.size, list(photos.files))).encode()):016x}"
-    state = [_VERSION, photos.levels, photos.nbytes <= max_bytes, *map(_stamp, map(str, photos.files))]
-    index = folder / f"{digest(repr(state).encode()):016x}.npz"
-    try:
-        if not index.exists():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(folder / "lock"):
-                if not index.exists():
-                    _build(photos, index, max_bytes)
-        return _open(photos, index)
-    except (OSError, InputError):
-        note(
-            f"Cannot write to the cache {cache_home()}, so the photos are decoded for this run only. See MDC_CACHE_DIR."
-        )
-    if photos.nbytes > min(max_bytes, _MOST_IN_MEMORY):
-        return _decode(photos, None)
-    memory = io.BytesIO()
-    decoded = _decode(photos, memory)
-    return replace(decoded, pixels=np.frombuffer(memory.getbuffer(), np.uint8).reshape(photos.shape))
+    """Decode those photos that the cache lacks at this size. A set of over ``max_bytes`` is only fingerprinted."""
+    if photos.files:
+        limit = size_limit(max(DEFAULT_LIMIT, max_bytes))
+        try:
+            return _Shelf(photos, limit).fetch(with_pixels=photos.nbytes <= min(max_bytes, limit))
+        except (OSError, InputError):
+            note(
+                f"Cannot write to the cache {cache_home()}, so the photos are decoded for this run only. "
+                "See MDC_CACHE_DIR."
+            )
+    fits = 0 < photos.nbytes <= min(max_bytes, _MOST_IN_MEMORY)
+    kept = np.empty(photos.shape, np.uint8) if fits else None
+    records, errors = np.empty(len(photos.files), RECORD), dict[int, str]()
+    for positions, pixels, failed in _decode(photos, np.arange(len(records))):
+        records[positions] = _records(pixels)
+        errors |= failed
+        if kept is not None:
+            kept[positions] = pixels
+    return _with_records(replace(photos, pixels=kept, errors=errors), records)
 
 
-def _stamp(path: str) -> tuple[int, int, int] | None:
+class _Shelf:
+    """The packs of one size, and where some photos lie among them. A photo that is listed twice is kept once."""
+
+    def __init__(self, photos: Photos, limit: float) -> None:
+        self.photos, self.limit, self.lease = photos, limit, Lease()
+        self.folder = cache_home() / "decoded" / f"{digest(repr((_VERSION, photos.size, photos.levels)).encode()):016x}"
+        self.distinct_of, keys = pd.factorize(np.array([_key(file) for file in photos.files], dtype=np.uint64))
+        self.keys, self.first = pd.Index(keys), np.unique(self.distinct_of, return_index=True)[1]
+        self.packs: list[Pack] = []
+        self.seen: set[Path] = set()
+        # These are by distinct photo. One that cannot be read counts as black, and is tried again by the next run.
+        self.pack_of, self.slots = np.full(len(keys), NOWHERE), np.zeros(len(keys), dtype=int)
+        self.records = _records(np.zeros((1, *photos.shape[1:]), np.uint8)).repeat(len(keys))
+        self.errors: dict[int, str] = {}
+
+    @property
+    def lacking(self) -> np.ndarray:
+        return np.flatnonzero(self.pack_of == NOWHERE)
+
+    def fetch(self, with_pixels: bool) -> Photos:
+        self._look(PACK)
+        if len(self.lacking):
+            with_pixels = self._complete(with_pixels)
+        pixels = None
+        if with_pixels and self.packs:
+            places = self.pack_of[self.distinct_of], self.slots[self.distinct_of]
+            pixels = Scattered(self.packs, *places).simplified()
+            self.lease.last_as_long_as(pixels)
+        failed = np.flatnonzero(np.isin(self.distinct_of, list(self.errors))).tolist()
+        errors = {position: self.errors[self.distinct_of[position]] for position in failed}
+        return _with_records(replace(self.photos, pixels=pixels, errors=errors), self.records[self.distinct_of])
+
+    def _complete(self, with_pixels: bool) -> bool:
+        """Decode what is lacking, and say whether there was room for its pixels."""
+        private_folder("decoded", self.folder.name)
+        # Jobs on one folder of photos take turns, so that none is decoded twice. Others seldom share their lock.
+        place = os.path.dirname(str(self.photos.files[0]))  # noqa: PTH120
+        with FileLock(self.folder / f"lock-{digest(os.fsencode(place)) % _LOCKS}"):
+            self._look(PACK)
+            photo_bytes = 3 * self.photos.size**2
+            needed = len(self.lacking) * (photo_bytes + RECORD.itemsize)
+            with_pixels = with_pixels and make_room(needed, self.limit)
+            with_pixels = with_pixels and needed <= 0.8 * shutil.disk_usage(self.folder).free
+            if not with_pixels:
+                note(
+                    f"The decoded photos would take {self.photos.nbytes / 1e9:.2g} GB, for which the cache has no "
+                    "room, so they are read from their files. See --data.max_cache_gb and MDC_CACHE_GB."
+                )
+                self._look(INDEX)
+            lacking, step = self.lacking, max(1, int(_PACK_BYTES // photo_bytes))
+            for start in range(0, len(lacking), step):
+                self._write(lacking[start : start + step], PACK if with_pixels else INDEX)
+        if len(lacking):  # Other jobs may have written meanwhile.
+            make_room(0, self.limit)
+        return with_pixels
+
+    def _look(self, suffix: str) -> None:
+        for path in sorted(self.folder.glob(f"[!.]*{suffix}")):
+            if path not in self.seen and len(self.lacking):
+                self._take(path)
+
+    def _take(self, path: Path) -> None:
+        """Use a pack for those of its photos that are still lacking."""
+        self.seen.add(path)
+        if (pack := Pack.read(path, self.photos.size)) is None:
+            return
+        own = self.keys.get_indexer(pack.records["key"])
+        slots = np.flatnonzero((own >= 0) & (self.pack_of[own] == NOWHERE))
+        if not len(slots):
+            return
+        self.lease.hold([path])
+        if path.exists():
+            self.pack_of[own[slots]], self.slots[own[slots]] = len(self.packs), slots
+            self.records[own[slots]] = pack.records[slots]
+            self.packs.append(pack)
+
+    def _write(self, some: np.ndarray, suffix: str) -> None:
+        path, written = self.folder / f"{uuid4().hex}{suffix}", []
+        self.lease.hold([path])
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            for positions, pixels, failed in _decode(self.photos, self.first[some]):
+                self.errors |= {int(self.distinct_of[position]): reason for position, reason in failed.items()}
+                records, is_read = _records(pixels), ~np.isin(positions, list(failed))
+                records["key"] = self.keys[self.distinct_of[positions]]
+                written.append(records[is_read])
+                if suffix == PACK and is_read.any():
+                    file.write((pixels[is_read] if failed else pixels).data)
+            finish_pack(file, np.concatenate(written))
+        if any(map(len, written)):
+            self._take(path)
+        else:
+            path.unlink()
+
+
+def _key(file: Photo) -> int:
+    """Changes whenever a file does. What is no file gets a key that nothing else has."""
     with suppress(OSError, ValueError):
-        status = os.stat(path)  # noqa: PTH116
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return None
+        if isinstance(file, str | Path):
+            status = os.stat(file)  # noqa: PTH116
+            changed = 0 if isinstance(file, HeldFile) else status.st_ctime_ns  # Marking it as used changes that.
+            path = os.path.abspath(file)  # noqa: PTH100
+            return digest(os.fsencode(f"{status.st_size} {status.st_mtime_ns} {changed} {path}"))
+    return digest(uuid4().bytes)
 
 
-def _build(photos: Photos, index: Path, max_bytes: float) -> None:
-    folder = index.parent
-    for stale in (*folder.glob("*.npz"), *folder.glob("*.pixels"), *folder.glob(f"{PARTIAL}*")):
-        stale.unlink(missing_ok=True)
-    if photos.nbytes <= min(max_bytes, 0.8 * shutil.disk_usage(folder).free):
-        with atomic(index.with_suffix(".pixels")) as scratch, scratch.open("wb") as file:
-            photos = _decode(photos, file)
-    else:
-        note(f"A cache of {photos.nbytes / 1e9:.2g} GB is too large, so photos are read from their files.")
-        photos = _decode(photos, None)
-    assert photos.digests is not None and photos.sketches is not None
-    with atomic(index) as scratch:
-        rows, reasons = list(photos.errors), list(photos.errors.values())
-        np.savez(scratch, digests=photos.digests, sketches=photos.sketches, rows=rows, reasons=reasons)
+def _records(pixels: np.ndarray) -> np.ndarray:
+    records = np.zeros(len(pixels), RECORD)
+    records["digest"], records["sketch"] = digests_of(pixels), sketches.sketch(pixels)
+    return records
 
 
-def _open(photos: Photos, index: Path) -> Photos:
-    if (path := index.with_suffix(".pixels")).exists():
-        with path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        releases = photos.nbytes > _MOST_RESIDENT and hasattr(mapping, "madvise")
-        pixels = np.frombuffer(mapping, np.uint8).reshape(photos.shape)
-        photos = replace(photos, pixels=pixels, mapping=mapping if releases else None)
-    with np.load(index) as saved:
-        errors = dict(zip(saved["rows"].tolist(), saved["reasons"].tolist(), strict=True))
-        return replace(photos, errors=errors, digests=saved["digests"], sketches=saved["sketches"])
+def _with_records(photos: Photos, records: np.ndarray) -> Photos:
+    return replace(photos, digests=records["digest"].copy(), sketches=records["sketch"].copy())
 
 
-def _decode(photos: Photos, file: BinaryIO | None) -> Photos:
-    """Fingerprint every photo, and write its pixels to ``file``."""
-    digests, sketched, errors = [], [], dict[int, str]()
+def _decode(photos: Photos, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, dict[int, str]]]:
+    """A few megabytes at a time: some of the positions, their pixels, and by position why a photo is unreadable."""
     step = min(512, max(32, _CHUNK_BYTES // (3 * photos.size**2)))
-    with tqdm(total=len(photos.files), desc="Decoding", unit="photo", leave=False, delay=0.5) as bar:
-        for start in range(0, len(photos.files), step):
-            pixels, failed = load_images(photos.files[start : start + step], photos.size, photos.levels)
-            digests.append(digests_of(pixels))
-            sketched.append(sketches.sketch(pixels))
-            errors |= {start + position: reason for position, reason in failed.items()}
-            if file:
-                file.write(pixels.data)
-            bar.update(len(pixels))
-    return replace(photos, errors=errors, digests=np.concatenate(digests), sketches=np.concatenate(sketched))
+    with tqdm(total=len(positions), desc="Decoding", unit="photo", leave=False, delay=0.5) as bar:
+        for start in range(0, len(positions), step):
+            some = positions[start : start + step]
+            pixels, failed = load_images([photos.files[own] for own in some], photos.size, photos.levels)
+            yield some, pixels, {int(some[own]): reason for own, reason in failed.items()}
+            bar.update(len(some))

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,15 +10,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from PIL import ExifTags, Image
+from PIL import Image
 
+from mdc_lightning.addresses import is_address
 from mdc_lightning.errors import check
 from mdc_lightning.inputs.base import Input
 from mdc_lightning.inputs.cache import Photos, cached
-from mdc_lightning.inputs.images import RESIZE_RULE, Photo, channels_last, load_images, open_photo
+from mdc_lightning.inputs.described_folders import read_folder
+from mdc_lightning.inputs.finding import find_photos
+from mdc_lightning.inputs.images import RESIZE_RULE, Photo, channels_last, load_images, open_photo, orientation
 from mdc_lightning.inputs.levels import Levels, find_levels
-from mdc_lightning.inputs.paths import IMAGE_COLUMN, SUFFIXES, choose_pattern, find_images, image_names, locate
+from mdc_lightning.inputs.paths import IMAGE_COLUMN, SUFFIXES, choose_pattern, find_images, shown_names, written_names
 from mdc_lightning.inputs.sketches import Sketches
+from mdc_lightning.tables.embedded import shown_name
 from mdc_lightning.tables.table import Table
 
 NAME = "image"
@@ -46,13 +49,29 @@ class PhotoInput(Input):
     backbone: ClassVar = "resnet18"
     rarely_repeats: ClassVar = True
 
-    def paths(self, table: Table) -> list[str]:
-        """Of all the photos that a table names."""
-        return locate(self.keys(table), table.root)
+    def pattern_for(self, table: Table) -> str:
+        """What makes the paths in some table, which may have other columns than the training table had."""
+        return choose_pattern(table, self.pattern)
+
+    def cells(self, table: Table) -> pd.Series:
+        """What finds each row's photo."""
+        if table.attached is not None:  # No pattern makes these names.
+            return table.cells[NAME]
+        return written_names(table, self.pattern_for(table))
+
+    def names(self, table: Table) -> list[str]:
+        """Of all the photos that a table has."""
+        return self.cells(table).tolist()
+
+    def paths(self, table: Table) -> list[Photo]:
+        """Those photos, in the order of their names."""
+        names = self.names(table)
+        named = zip(names, find_photos(names, table), strict=True)
+        return [file for _, file in sorted(named, key=lambda pair: shown_name(pair[0]).replace("\\", "/"))]
 
     def suited_to(self, table: Table, size: int | None, min_size: int, max_size: int) -> Self:
         """Look at a sample of a table's photos, for their levels and, unless ``size`` is given, their size."""
-        paths = sorted(self.paths(table))
+        paths = self.paths(table)
         if size is None:
             longer_side = median([max(image.size) for image in _sample(paths, _SIZE_SAMPLE)] or [0])
             size = min(max_size, max(min_size, 16 * round(longer_side / 16)))
@@ -69,14 +88,10 @@ class PhotoInput(Input):
         return (self.levels[0], self.levels[1]) if self.levels else None
 
     def keys(self, table: Table) -> pd.Series:
-        if table.attached is not None:  # No pattern makes these names.
-            return table.cells[NAME]
-        return image_names(table, choose_pattern(table, self.pattern))
+        return self.cells(table) if table.attached is not None else shown_names(self.cells(table))
 
     def read(self, table: Table) -> Any:
-        return self.decode(
-            named_photos(self.keys(table).tolist(), table) if table.photos is None else table.photos, table
-        )
+        return self.decode(find_photos(self.names(table), table) if table.photos is None else own_photos(table), table)
 
     def decode(self, files: Sequence[Photo], table: Table) -> Photos:
         """Through the cache, if the table uses one."""
@@ -87,7 +102,7 @@ class PhotoInput(Input):
         return replace(photos, pixels=pixels, errors=errors)
 
     def encode(self, values: Any, table: Table) -> Any:
-        return values if values.pixels is None or values.mapping else values.pixels
+        return values.pixels if isinstance(values.pixels, np.ndarray) else values
 
     def identify(self, values: Any) -> np.ndarray:
         assert values.digests is not None
@@ -110,6 +125,8 @@ class PhotoInput(Input):
         """``items`` is a folder, or one or several photos: paths, the bytes of files, Pillow images or arrays."""
         if isinstance(items, str | Path):
             path = Path(items).expanduser()
+            if path.is_dir() and (cells := read_folder(path)) is not None:
+                return (Table(cells.iloc[start : start + rows], path, path) for start in range(0, len(cells), rows))
             if path.is_dir():
                 return _tables(_photos_under(path), rows)
             return _tables([path], rows) if path.suffix.lower() in SUFFIXES else None
@@ -121,9 +138,12 @@ class PhotoInput(Input):
         return {"image_size": self.size, "resize": RESIZE_RULE} | ({"levels": self.levels} if self.levels else {})
 
 
-def named_photos(names: Iterable[str], table: Table) -> Sequence[Photo]:
-    """The photos that some of a table's cells name: those attached to it, or else files."""
-    return locate(names, table.root) if table.attached is None else [table.attached[name] for name in names]
+def own_photos(table: Table) -> list[Photo]:
+    """The photos that came in place of a table. A path is taken as it is, and an address is fetched."""
+    photos = table.photos or []
+    addresses = [own for own in photos if isinstance(own, str) and is_address(own)]
+    fetched = dict(zip(addresses, find_photos(addresses, table), strict=True))
+    return [fetched.get(own, own) if isinstance(own, str) else own for own in photos]
 
 
 def is_photo_entry(entry: str) -> bool:
@@ -131,17 +151,16 @@ def is_photo_entry(entry: str) -> bool:
     return entry.partition(".")[0] == NAME
 
 
-def usual_aspect(paths: Sequence[str]) -> float:
+def usual_aspect(paths: Sequence[Photo]) -> float:
     """The median of width over height in a sample of some photos, as they are shown."""
     aspects = []
-    for image in _sample(sorted(paths), _SIZE_SAMPLE):
-        with suppress(Exception):  # A PNG is decoded for this, and may turn out to be damaged.
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-            aspects.append(image.height / image.width if on_its_side else image.width / image.height)
+    for image in _sample(paths, _SIZE_SAMPLE):
+        on_its_side = orientation(image) in _QUARTER_TURNS
+        aspects.append(image.height / image.width if on_its_side else image.width / image.height)
     return round(median(aspects or [1.0]), 2)
 
 
-def _sample(paths: Sequence[str], about: int) -> Iterator[Image.Image]:
+def _sample(paths: Sequence[Any], about: int) -> Iterator[Image.Image]:
     for path in paths[:: max(1, len(paths) // about)]:
         try:
             image = open_photo(path)

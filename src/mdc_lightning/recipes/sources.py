@@ -4,11 +4,15 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
+
 from mdc_lightning.checkpoints import ARTIFACT, read_spec
 from mdc_lightning.data import TableDataModule
 from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
-from mdc_lightning.inputs.paths import holds_images
+from mdc_lightning.inputs.described_folders import folder_tables
+from mdc_lightning.inputs.paths import holds_images, is_named_for_photos, photo_column
+from mdc_lightning.inputs.search import are_mostly_photos
 from mdc_lightning.migrations import migrate_data_settings
 from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml, with_objects
 from mdc_lightning.tables.benchmark_formats import is_described
@@ -16,6 +20,7 @@ from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.frames import is_saved_frame
 from mdc_lightning.tables.markers import as_markers
 from mdc_lightning.tables.reading import find_column, read_head
+from mdc_lightning.tables.sheets import photo_root
 
 RECORD = "run.json"
 _PATHS = ("table", "root", "init_from", "encoder_weights")
@@ -49,20 +54,43 @@ def _saved_settings(path: Path) -> Settings:
 
 def _photo_settings(path: Path, given: Settings) -> Settings | None:
     """What must be added to ``given`` to find the photos, or None if no photo is an input."""
-    if path.is_dir() or given.get("image_column") or given.get("image_pattern"):
+    if given.get("image_column") or given.get("image_pattern"):
         return {}
     if given.get("init_from") and photo.NAME in read_spec(given["init_from"])[0].inputs:
         return {}
+    if path.is_dir():
+        tables = folder_tables(path, Dialect.of(given)) if given.get("features") else {}
+        return next((_photo_settings(table, given) or {} for table in tables), {})
     if is_described(path):
         return None
     head = read_head(path, Dialect.of(given))
     if not given.get("features"):
-        return {} if find_column(head.columns, photo.NAME) else None
+        return {} if find_column(head.columns, photo.NAME) else _unnamed_photos(head, path, given)
+    if find_column(given["features"], photo.NAME) and not find_column(head.columns, photo.NAME):
+        return _unnamed_photos(head, path, given)
     named = filter(None, (find_column(head.columns, name) for name in given["features"]))
     # A column called `image` is the main photo wherever it is named, and otherwise the first with photos.
     for column in sorted(named, key=lambda name: name.casefold() != photo.NAME):
         if column.casefold() == photo.NAME or holds_images(head[column]):
             return {"image_column": column}
+    return None
+
+
+def _unnamed_photos(head: pd.DataFrame, path: Path, given: Settings) -> Settings | None:
+    """Name the column of photos in a table that has no ``image``, if it has one.
+
+    Names without an extension count only if their photos are there. So do ids, in a table with no other input.
+    """
+    taken = [*(given.get("labels") or ()), *(given.get("multi_valued") or ()), given.get("group") or "split", "split"]
+    free = [name for name in head if not find_column(taken, name)]
+    if column := photo_column(head[free], path):
+        return {"image_column": column}
+    has_no_features = len(free) == 1 or not given.get("labels")
+    root = Path(given.get("root") or ("." if is_saved_frame(path) else photo_root(path))).expanduser()
+    for name in free:
+        may_be_photos = is_named_for_photos(name) or (has_no_features and name == free[0] and head[name].is_unique)
+        if may_be_photos and are_mostly_photos(head[name].tolist(), root):
+            return {"image_column": name}
     return None
 
 

@@ -1,0 +1,117 @@
+"""A photo table in the forms that people bring gives the result of the clean one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import TINY, read
+
+import mdc_lightning
+from mdc_lightning import InputError
+from mdc_lightning.cli import main
+from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
+from mdc_lightning.recipes.sources import open_data
+from mdc_lightning.workflows.score import score
+
+SPLIT = ["test"] * 21 + ["train"] * 100
+
+
+def save(table, name="labels.csv"):
+    table.to_csv(Path("shop", name), index=False)
+    return Path("shop", name)
+
+
+def bare(table):
+    return table["image"].str.removeprefix("images/")
+
+
+def inside(table):
+    photos = [{"bytes": Path("shop", name).read_bytes(), "path": Path(name).name} for name in table["image"]]
+    shutil.rmtree("shop/images")
+    return table.assign(image=photos)
+
+
+def parquet(table):
+    inside(table).to_parquet("shop/labels.parquet")
+    return Path("shop/labels.parquet")
+
+
+def shards(table):
+    Path("shop/data").mkdir()
+    for split, rows in inside(table).groupby("split"):
+        rows.drop(columns="split").to_parquet(f"shop/data/{split}-00000-of-00001.parquet")
+    return Path("shop")
+
+
+def image_folder(table):
+    table.rename(columns={"image": "file_name"}).to_json("shop/metadata.jsonl", orient="records", lines=True)
+    return Path("shop")
+
+
+def split_folders(table):
+    for split, rows in table.groupby("split"):
+        Path("shop", split).mkdir()
+        for name in bare(rows):
+            Path("shop/images", name).rename(Path("shop", split, name))
+        save(rows.assign(file_name=bare(rows)).drop(columns=["split", "image"]), f"{split}/metadata.csv")
+    return Path("shop")
+
+
+FORMS = {
+    "another column": lambda table: save(table.rename(columns={"image": "filename"})),
+    "ids": lambda table: save(table.assign(image=bare(table).str.removesuffix(".png")).rename(columns={"image": "id"})),
+    "another computer": lambda table: save(table.assign(image="C:\\Shop\\images\\" + bare(table).str.upper())),
+    "parquet": parquet,
+    "shards": shards,
+    "image folder": image_folder,
+    "metadata file": lambda table: image_folder(table) / "metadata.jsonl",
+    "split folders": split_folders,
+}
+
+
+@pytest.fixture(scope="module")
+def clean(photos, tmp_path_factory):
+    """The clean table's data, a model of it, its answers and their scores."""
+    folder = tmp_path_factory.mktemp("clean")
+    shutil.copytree(photos.parent / "images", folder / "images")
+    read(photos).assign(split=SPLIT).to_csv(table := folder / "labels.csv", index=False)
+    main(["run", str(table), "--out", str(folder / "run"), "--recipe=scratch", "--trainer.max_epochs=1", *TINY])
+    model = mdc_lightning.load(folder / "run")
+    answers = model.classify(table)
+    return open_data(table, {}).prepared, model, answers, json.dumps(score(answers, table))
+
+
+@pytest.fixture
+def table(photos):
+    shutil.copytree(photos.parent / "images", "shop/images")
+    return read(photos).assign(split=SPLIT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_trains_labels_and_scores_as_the_clean_table(form, table, clean):
+    (expected, model, answers, scores), source = clean, FORMS[form](table)
+    prepared = open_data(source, {}).prepared
+    assert (prepared.inputs["image"] == expected.inputs["image"]).all()
+    assert (prepared.target == expected.target).all() and (prepared.split == expected.split).all()
+    own = model.classify(source)
+    pd.testing.assert_frame_equal(own.drop(columns="image"), answers.drop(columns="image"))
+    named = {"ids": "0", "another computer": "C:\\Shop\\images\\0.PNG", "split folders": "test/0.png"}
+    assert own["image"][0] == (named | dict.fromkeys(["parquet", "shards"], "0.png")).get(form, "images/0.png")
+    assert json.dumps(score(own, source)) == scores
+
+
+def test_a_feature_table_stays_one(table):
+    numbered = table.assign(size=range(121), id=range(121), weight=[row % 7 for row in range(121)])
+    labels = {"labels": ["colour", "type"]}
+    with_paths = save(numbered.rename(columns={"image": "filename"}))
+    assert isinstance(open_data(with_paths, {"data": labels | {"features": ["weight"]}}), FeatureTableDataModule)
+    assert isinstance(open_data(save(numbered.drop(columns="image")), {"data": labels}), FeatureTableDataModule)
+
+
+def test_a_pattern_cannot_carry_a_secret_into_a_model():
+    with pytest.raises(InputError, match="cannot have a password or a query") as stop:
+        ImageTableDataModule("labels.csv", image_pattern="http://127.0.0.1/{id}.jpg?key=secret")
+    assert "secret" not in str(stop.value)
