@@ -103,6 +103,11 @@ def test_a_form_trains_labels_and_scores_as_the_clean_table(form, table, clean):
     assert json.dumps(score(own, source)) == scores
 
 
+@pytest.mark.slow
+def test_a_folders_photos_get_answers_even_if_its_metadata_lacks_them(table, clean):
+    assert sorted(clean[1].classify(image_folder(table[:3]))["image"]) == sorted(table["image"])
+
+
 def test_a_feature_table_stays_one(table):
     numbered = table.assign(size=range(121), id=range(121), weight=[row % 7 for row in range(121)])
     labels = {"labels": ["colour", "type"]}

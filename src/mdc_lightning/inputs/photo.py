@@ -125,7 +125,7 @@ class PhotoInput(Input):
         """``items`` is a folder, or one or several photos: paths, the bytes of files, Pillow images or arrays."""
         if isinstance(items, str | Path):
             path = Path(items).expanduser()
-            if path.is_dir() and (cells := read_folder(path)) is not None:
+            if path.is_dir() and (cells := read_folder(path, unlisted=True)) is not None:
                 return (Table(cells.iloc[start : start + rows], path, path) for start in range(0, len(cells), rows))
             if path.is_dir():
                 return _tables(_photos_under(path), rows)
