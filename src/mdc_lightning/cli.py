@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import gc
+import io
 import json
 import platform
 import sys
@@ -165,12 +166,14 @@ def _quote_markers(words: list[str]) -> list[str]:
 def _glance(arguments: dict[str, Any], settings: dict[str, Any]) -> None:
     """Read the top of each table, so that a mistake there is told before the seconds that importing torch takes."""
     from mdc_lightning.tables.dialect import Dialect
-    from mdc_lightning.tables.reading import TABLE_SUFFIXES, need_column, read_head
+    from mdc_lightning.tables.formats import format_of, is_table_name
+    from mdc_lightning.tables.reading import need_column, read_head
 
     for role in ("data", "inputs", "truth"):
-        if isinstance(path := arguments.get(role), str) and path.lower().endswith(TABLE_SUFFIXES):
+        path = arguments.get(role)
+        if isinstance(path, str) and is_table_name(path) and not format_of(path).is_described:
             columns = read_head(path, Dialect.of(settings, "data.")).columns
-            for name in arguments.get("labels", []):
+            for name in [] if format_of(path).is_json else arguments.get("labels", []):
                 need_column(columns, name, path)
 
 
@@ -277,10 +280,17 @@ def _keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 32 << 20)
 
 
+def _set_output_encoding() -> None:
+    """Results that go to a file or a pipe are UTF-8, as those of ``--out`` are. A terminal keeps its own encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main(words: list[str] | None = None) -> None:
     """Run a command. A mistake in the input ends with status 2, and photos that could not be labelled with 1."""
     words = sys.argv[1:] if words is None else words
     _keep_freed_memory()
+    _set_output_encoding()
     try:
         words = _take_own_code(words)
         if words and words[0] in _LIGHTNING:

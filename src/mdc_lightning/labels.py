@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from mdc_lightning.errors import InputError, check, choices
 from mdc_lightning.multi_valued import NO_AND_YES, YES, MultiValued
+from mdc_lightning.tables.spellings import natural_order
 
 MISSING = -1
+ClassOrder = Literal["natural", "text"]
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class LabelSpace:
         cells: pd.DataFrame,
         known: Mapping[str, Sequence[str]] | None = None,
         multi_valued: Sequence[MultiValued] = (),
+        order: ClassOrder = "natural",
     ) -> Self:
         """Collect the classes in the training rows.
 
@@ -76,13 +79,15 @@ class LabelSpace:
             cells: One text column per dimension, ``""`` where the label is missing.
             known: By dimension, classes that come first, whether or not any row has them.
             multi_valued: The columns whose values are among the dimensions.
+            order: Of the other classes. ``10`` comes after ``2`` if it is natural, and before it as text.
         """
         known = {**(known or {}), **{name: NO_AND_YES for own in multi_valued for name in own.dimensions}}
         classes, counts = [], []
         for name, column in cells.items():
-            tally = column[column != ""].value_counts().sort_index()
+            tally = column[column != ""].value_counts()
             check(len(tally), f"Column {name!r} has no label in any training row. Label some, or leave it out.")
-            classes.append(list(dict.fromkeys([*known.get(name, []), *tally.index])))
+            found = sorted(tally.index, key=natural_order if order == "natural" else str)
+            classes.append(list(dict.fromkeys([*known.get(name, []), *found])))
             counts.append(tally.reindex(classes[-1], fill_value=0).tolist())
         return cls(list(cells), classes, counts, list(multi_valued))
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mdc_lightning.errors import check
+from mdc_lightning.tables.limits import check_labels
 from mdc_lightning.tables.several import Notation, find_separators, split_cell
-from mdc_lightning.tables.spellings import respell
+from mdc_lightning.tables.spellings import natural_order, respell
 
 NO, YES = 0, 1
 NO_AND_YES = ["0", "1"]
@@ -42,7 +43,8 @@ class MultiValued:
     def extended(self, column: pd.Series, exact: bool, source: object, least_rows: int = 1) -> Self:
         """Take on a column's notation and its new values. Those in under ``least_rows`` cells count as ``other``."""
         held = self._held(column, exact, source)
-        rows = held.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        rows = held.value_counts()
+        rows = rows.loc[sorted(rows.index, key=natural_order)].sort_values(ascending=False, kind="stable")
         new = rows.drop(list(self.values), errors="ignore")
         rare, common = new.index[new < least_rows], new.index[new >= least_rows]
         values = list(dict.fromkeys([*self.values, *common, *([OTHER] if len(rare) else [])]))
@@ -79,6 +81,7 @@ class MultiValued:
         separators = self._separators(column)
         parts = {cell: split_cell(cell, separators) for cell in column.unique()}
         held = pd.Series([parts[cell] for cell in column], dtype=object).explode().dropna().astype("str")
+        check_labels(held.set_axis(column.index[held.index]).rename(self.name), source)
         held = respell(held.rename(self.name), [*self.values, *self.merged], exact, source)
         held = held.mask(held.isin(self.merged), OTHER)
         return held[~pd.MultiIndex.from_arrays([held.index, held]).duplicated()]

@@ -18,10 +18,12 @@ from mdc_lightning.data.preparation import for_model, for_training
 from mdc_lightning.data.prepared import EVALUATION_BATCH, PreparedTable
 from mdc_lightning.errors import check
 from mdc_lightning.inputs.base import Input
+from mdc_lightning.inputs.category import within_memory
 from mdc_lightning.inputs.roles import Roles, Wishes, assign_roles
 from mdc_lightning.inputs.rows import InputRows
 from mdc_lightning.inputs.terms import TermsInput
 from mdc_lightning.inputs.text import TextInput
+from mdc_lightning.labels import ClassOrder
 from mdc_lightning.schema import Provenance, Schema, Spec, pack_spec
 from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.guesses import without_guesses
@@ -64,6 +66,7 @@ class TableDataModule(LightningDataModule):
         header_row: The number, from 1, of the row that names the columns; by default it is worked out. With 0 there
             is none, and the columns are called ``column_1``, ``column_2`` and so on.
         download: Fetch the photos that the table gives as web addresses.
+        class_order: ``natural`` puts the class ``2`` before ``10``, and ``text`` after it.
 
     Attributes:
         source: What messages call the table.
@@ -103,6 +106,7 @@ class TableDataModule(LightningDataModule):
         separator: str = "auto",  # Were None allowed, the parser would take ~ and # for it.
         header_row: int | None = None,
         download: bool = False,
+        class_order: ClassOrder = "natural",
     ) -> None:
         super().__init__()
         for name, share in (("test_fraction", test_fraction), ("val_fraction", val_fraction)):
@@ -120,7 +124,7 @@ class TableDataModule(LightningDataModule):
         self.dialect, self.download = Dialect(encoding, separator, header_row), download
         self.decimal, self.text = decimal, text
         self.missing = missing, missing_labels, missing_inputs
-        self.min_class_rows, self.exact_labels = min_class_rows, exact_labels
+        self.min_class_rows, self.exact_labels, self.class_order = min_class_rows, exact_labels, class_order
         self.init_from, self.forget_classes, self.hierarchy = init_from, forget_classes, hierarchy
         self._for_models: dict[tuple[str, bool], PreparedTable] = {}
         self._resident: tuple[PreparedTable, dict[str, torch.Tensor]] | None = None
@@ -153,7 +157,8 @@ class TableDataModule(LightningDataModule):
         if parent := self.parent_schema:
             return dict(parent.inputs)
         text = TermsInput if self.text == "terms" else TextInput
-        return {name: (text if kind is TextInput else kind)(name) for name, kind in self.roles.inputs.items()}
+        inputs = {name: (text if kind is TextInput else kind)(name) for name, kind in self.roles.inputs.items()}
+        return within_memory(inputs, self.roles.table)
 
     def read_inputs(self, table: Table, inputs: Mapping[str, Input]) -> InputRows:
         """Let some inputs read the table."""
@@ -234,6 +239,7 @@ class TableDataModule(LightningDataModule):
             self.multi_valued,
             self.min_class_rows,
             self.exact_labels,
+            self.class_order,
         )
 
     @property

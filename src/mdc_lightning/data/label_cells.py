@@ -7,6 +7,7 @@ import pandas as pd
 
 from mdc_lightning.errors import check, listed, note
 from mdc_lightning.multi_valued import OTHER, MultiValued
+from mdc_lightning.tables.limits import check_labels
 from mdc_lightning.tables.several import sign_of_several
 from mdc_lightning.tables.spellings import respell
 from mdc_lightning.tables.table import Table
@@ -37,6 +38,7 @@ def label_cells(
         if name in groups:
             cells.update(groups[name].expand(written, exact, table.source).items())
         else:
+            check_labels(written, table.source)
             cells[name] = respell(written, known.get(name, ()), exact, table.source)
     return pd.DataFrame(cells, index=table.cells.index)
 

@@ -16,7 +16,7 @@ from mdc_lightning.data.label_cells import (
 )
 from mdc_lightning.errors import check
 from mdc_lightning.inputs.roles import MAX_DIMENSIONS, Roles
-from mdc_lightning.labels import LabelSpace
+from mdc_lightning.labels import ClassOrder, LabelSpace
 from mdc_lightning.multi_valued import MultiValued
 from mdc_lightning.schema import Schema
 
@@ -30,12 +30,14 @@ class Labelling:
         merged: By dimension, the classes that count as ``other``.
         known: By dimension, the classes that a new model has even if no training row does.
         multi_valued: The columns that make a dimension of each of their values.
+        order: Of the classes that are not ``known``.
     """
 
     cells: pd.DataFrame
     merged: dict[str, list[str]]
     known: dict[str, list[str]]
     multi_valued: list[MultiValued]
+    order: ClassOrder
 
     @classmethod
     def of(
@@ -46,6 +48,7 @@ class Labelling:
         multi_valued: Sequence[str],
         least_rows: int,
         exact: bool,
+        order: ClassOrder,
     ) -> Self:
         """Read the labels.
 
@@ -56,6 +59,7 @@ class Labelling:
             multi_valued: The columns with several values in a cell.
             least_rows: Classes and values with fewer rows count as ``other``.
             exact: Take every label as written.
+            order: Of the classes that neither the file nor the parent has put in order.
         """
         table, exact = roles.table, exact or bool(parent and parent.exact_labels)
         inherited = parent.known_classes() if parent else {}
@@ -84,11 +88,11 @@ class Labelling:
         known = {name: [c for c in classes if c not in merged.get(name, [])] for name, classes in declared.items()}
         if parent:
             known |= dict(zip(parent.labels.names, parent.labels.classes, strict=True))
-        return cls(merge_classes(written, merged), merged, known, groups)
+        return cls(merge_classes(written, merged), merged, known, groups, order)
 
     def space(self, rows: np.ndarray | slice) -> LabelSpace:
         """The classes of some rows, with their counts."""
-        return LabelSpace.fit(self.cells.iloc[rows], self.known, self.multi_valued)
+        return LabelSpace.fit(self.cells.iloc[rows], self.known, self.multi_valued, self.order)
 
 
 def _multi_valued(roles: Roles, parent: Schema | None, named: Sequence[str]) -> list[MultiValued]:

@@ -27,7 +27,8 @@ class NumberInput(Feature):
         mean: Of the training rows, without strays.
         std: The same.
         flagged: Whether a second float marks gaps and strays, which it does if a training row had one.
-        usual: The least and the greatest training value that is no stray.
+        usual: The least and the greatest training value that is no stray. It is empty if no training row had a value,
+            and the column is then ignored.
     """
 
     mean: float = 0.0
@@ -45,11 +46,27 @@ class NumberInput(Feature):
     def shape(self) -> tuple[int, ...]:
         return (1 + self.flagged,)
 
+    @property
+    def _was_empty(self) -> bool:
+        return self.usual is not None and not self.usual
+
+    @property
+    def _learned_nothing(self) -> bool:
+        """Also true for nothing but zeros and gaps, which is how a model of format 1 records an empty column."""
+        return self.flagged and not self.usual and (self.mean, self.std) == (0, 1)
+
+    def _numbers(self, values: pd.Series) -> np.ndarray:
+        return np.full(len(values), np.nan) if self._was_empty else values.to_numpy()
+
     def read(self, table: Table) -> pd.Series:
         column = table.column(self.name)
-        table.markers.refuse_real_numbers(table.cells[column.name], table.decimal or ".", table.source)
+        if table.markers.unconfirmed and not self._was_empty:
+            table.markers.refuse_real_numbers(table.cells[column.name], table.decimal or ".", table.source)
         values, bad = parse_numbers(column, table.decimal or ".")
-        if bad.any():
+        if self._learned_nothing and (bad | (self._was_empty & np.isfinite(values))).any():
+            note(f"{table.source}: ignoring what {self.name!r} holds, as it told the training rows nothing.")
+            values[bad] = np.nan
+        elif bad.any():
             raise InputError(
                 f"{table.source}, row {column.index[bad][0]}: {column[bad].iloc[0]!r} in the numeric column "
                 f"{column.name!r} is not a finite number. Mend it, or declare it a gap with --data.missing; or to "
@@ -61,7 +78,7 @@ class NumberInput(Feature):
         seen = values.to_numpy()[train]
         seen = seen[np.isfinite(seen)]
         if not len(seen):
-            return replace(self, flagged=True)
+            return replace(self, flagged=True, usual=[])
         low, high = _usual_range(seen)
         seen = seen[(low <= seen) & (seen <= high)]
         mean, std = float(seen.mean()), float(seen.std())
@@ -70,15 +87,17 @@ class NumberInput(Feature):
         return replace(self, mean=mean, std=std, flagged=len(seen) < len(train), usual=[low, high])
 
     def encode(self, values: pd.Series, table: Table) -> np.ndarray:
-        if not self.flagged and values.isna().any():
+        numbers = self._numbers(values)
+        if not self.flagged and np.isnan(numbers).any():
             note(f"{table.source}: {self.name!r} has gaps, which no training row had. They take its mean.")
-        if self.usual and len(strays := values[_is_stray(values, *self.usual)]):
+        if self.usual and (is_stray := _is_stray(numbers, *self.usual)).any():
+            strays = values[is_stray]
             more = f", as are {len(strays) - 1:,} more" if len(strays) > 1 else ""
             note(
                 f"{table.source}, row {strays.index[0]}: {strays.iloc[0]:.12g} in {self.name!r} is far outside the "
                 f"usual range, and is read as its nearer end{more}."
             )
-        return values.to_numpy()[:, None]
+        return numbers[:, None]
 
     def strays(self, values: pd.Series) -> np.ndarray | None:
         # With a flag, training may have had such codes for "unknown" too, and the flag shows them.
@@ -97,7 +116,7 @@ class NumberInput(Feature):
         return xp.concatenate([scaled, flags], 1)[:, order]
 
     def identify(self, values: pd.Series) -> np.ndarray:
-        return pd.util.hash_array(values.to_numpy() + 0.0)  # Adding zero turns -0 into 0.
+        return pd.util.hash_array(self._numbers(values) + 0.0)  # Adding zero turns -0 into 0.
 
     def may_be_serial(self, values: pd.Series) -> bool:
         known = values.dropna()

@@ -18,8 +18,9 @@ from mdc_lightning.inputs.kinds import KINDS
 from mdc_lightning.inputs.number import NumberInput
 from mdc_lightning.inputs.paths import holds_images
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, answered_columns, companion_columns
+from mdc_lightning.tables.limits import MAX_LABEL_CHARACTERS
 from mdc_lightning.tables.numbers import parse_numbers
-from mdc_lightning.tables.reading import find_column
+from mdc_lightning.tables.reading import ColumnFinder, find_column
 from mdc_lightning.tables.spellings import spelling_key
 from mdc_lightning.tables.table import Table
 
@@ -140,7 +141,8 @@ class _Casting:
         photos = [photo.NAME, *wishes.photo] if wishes.photo else []
         named = [name for name in wishes.inputs if not find_column(photos, name)]
         if wishes.parent_inputs:
-            new = [name for name in named if not find_column(wishes.parent_inputs, name)]
+            inherited = ColumnFinder(wishes.parent_inputs)
+            new = [name for name in named if not inherited.find(name)]
             check(not new, f"The parent model has no input {listed(new)}. To add one, train afresh.")
             named = [name for name in wishes.parent_inputs if name not in photos]
         return list(dict.fromkeys(map(self.table.need, named)))
@@ -154,6 +156,12 @@ class _Casting:
             f"{table.source} has {len(names):,} label columns; the limit is {MAX_DIMENSIONS:,}.",
         )
         columns = list(dict.fromkeys(map(table.need, names)))
+        longest = max(columns, key=len)
+        check(
+            len(longest) <= MAX_LABEL_CHARACTERS,
+            f"{table.source}: the name {longest[:30] + '...'!r} is too long for a label column; the limit is "
+            f"{MAX_LABEL_CHARACTERS:,} characters.",
+        )
         ours = {"row", "error", *(name + suffix for name in columns for suffix in (CONFIDENCE, REVIEW, GUESS))}
         for name in ours.intersection(columns):
             raise InputError(
@@ -185,6 +193,8 @@ class _Casting:
     def _looks_like_classes(self, name: str) -> bool:
         column = self.table.label_column(name)
         distinct = pd.Series(column[column != ""].unique(), dtype="str")
+        if distinct.str.len().median() > MAX_LABEL_CHARACTERS:  # Descriptions that many rows share.
+            return False
         classes = len({spelling_key(cell) for cell in distinct[:1000]})
         numbers = np.isfinite(parse_numbers(distinct, ".")[0]) | np.isfinite(parse_numbers(distinct, ",")[0])
         if classes > _MOST_NUMERIC_CLASSES and (numbers | distinct.str.fullmatch(f"{_QUANTITY}|{_DATE}")).mean() > 0.5:
@@ -208,9 +218,9 @@ class _Casting:
         self._refuse_photos([] if self.wishes.photo else candidates)
         declared = {self.table.need(name) for name in self.wishes.categorical}
         self.table = self.table.with_decimal([name for name in candidates if name not in declared])
-        inputs: dict[str, type[Input]] = {}
+        inputs, chosen = dict[str, type[Input]](), set(named)
         for name in candidates:
-            role = CategoryInput if name in declared else self._kind(self.table.column(name), name in named)
+            role = CategoryInput if name in declared else self._kind(self.table.column(name), name in chosen)
             if isinstance(role, str):
                 self.taken[name] = f"not used, {role}"
             else:

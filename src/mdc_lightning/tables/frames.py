@@ -8,6 +8,7 @@ import pandas as pd
 from mdc_lightning.errors import check
 from mdc_lightning.files import atomic, cache_home, digest
 from mdc_lightning.tables.cells import as_text
+from mdc_lightning.tables.limits import check_cells, check_whole
 
 if TYPE_CHECKING:
     TableSource = str | Path | pd.DataFrame
@@ -21,7 +22,10 @@ _FILE = "DataFrame.parquet"
 def frame_cells(frame: pd.DataFrame) -> pd.DataFrame:
     """A DataFrame's cells as text, with its rows numbered from 1."""
     check(not frame.empty, f"{DATAFRAME} is empty.")
-    return as_text(frame)
+    check_whole(len(frame), frame.shape[1], DATAFRAME)
+    cells = as_text(frame)
+    check_cells(cells, DATAFRAME)
+    return cells
 
 
 def as_path(source: str | Path | pd.DataFrame) -> str | Path:

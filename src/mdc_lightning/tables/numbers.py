@@ -13,13 +13,15 @@ from mdc_lightning.errors import InputError
 Decimal = Literal[".", ","]
 
 # Among numbers these can only mean a gap. Among class names they are class names.
-_GAPS = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-_PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}([{0} '\x{{a0}}\x{{202f}}]\d{{3}})+([{1}]\d*)?"
+GAPS = ["", "?", "-", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "null", "none"]
+_EMPTY, _NULL = pa.scalar("", pa.large_string()), pa.scalar(None, pa.large_string())
+_PLAIN = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
+_GROUPED = "[+-]?[1-9][0-9]{{0,2}}([{0} '\xa0\u202f][0-9]{{3}})+([{1}][0-9]*)?"
 
 
 def _cast(column: pd.Series) -> np.ndarray:
-    text = pa.array(column.mask(column == ""))
+    text = pa.array(column.array)
+    text = pc.if_else(pc.equal(text, _EMPTY), _NULL, text)
     return np.array(pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False))
 
 
@@ -39,7 +41,7 @@ def parse_numbers(column: pd.Series, decimal: Decimal) -> tuple[np.ndarray, np.n
     text = text.str.replace(decimal, ".")
     numeric &= text.str.fullmatch(_PLAIN)
     values = _cast(text.where(numeric, ""))
-    return values, (~numeric & ~column.str.lower().isin(_GAPS)).to_numpy() | np.isinf(values)
+    return values, (~numeric & ~column.str.lower().isin(GAPS)).to_numpy() | np.isinf(values)
 
 
 def is_numeric(column: pd.Series, decimal: Decimal) -> bool:
@@ -56,7 +58,7 @@ def decimal_mark(columns: Sequence[pd.Series], source: object, usual: Decimal | 
         source: For messages.
         usual: The mark of the table that a model was trained on.
     """
-    if usual != "," and not any(column.str.contains(",", regex=False).any() for column in columns):
+    if usual != "," and not any(map(_has_comma, columns)):
         return "."
     evidence: dict[str, str] = {}
     for column in columns:
@@ -70,6 +72,10 @@ def decimal_mark(columns: Sequence[pd.Series], source: object, usual: Decimal | 
     if doubtful:
         raise InputError(f"{source}: {doubtful} could mark decimals or thousands. Set --data.decimal to ',' or '.'.")
     return usual or "."
+
+
+def _has_comma(column: pd.Series) -> bool:
+    return bool(pc.any(pc.match_substring(pa.array(column.array), ",")).as_py())
 
 
 def _find_evidence(column: pd.Series) -> dict[str, str]:

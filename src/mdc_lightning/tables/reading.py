@@ -1,75 +1,102 @@
 """Reading a table as people save it. Every cell comes back as text, and an empty one as ``""``."""
 
-import csv
-import json
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from pathlib import Path
-from statistics import mode
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mdc_lightning.errors import InputError, check, choices, listed
-from mdc_lightning.tables.cells import as_text, spell
+from mdc_lightning.tables.cells import tidy
+from mdc_lightning.tables.delimited import delimited_lines
 from mdc_lightning.tables.dialect import DETECT, Dialect
-from mdc_lightning.tables.layout import SAMPLE_ROWS, Line, find_separator, refuse_stray_quotes, tidy, under_header
+from mdc_lightning.tables.formats import Format, count_lines, explained, format_of, is_packed, readable_format
+from mdc_lightning.tables.headers import find_header
+from mdc_lightning.tables.layout import under_header
+from mdc_lightning.tables.limits import MAX_CELLS, MAX_ROWS, check_cells, check_unpacked, check_whole
+from mdc_lightning.tables.parquet import check_parquet_whole, parquet_chunks
+from mdc_lightning.tables.records import is_line_by_line, json_lines
 from mdc_lightning.tables.sheets import sheet_lines
 
-_TYPED = (".parquet", ".xlsx", ".jsonl")
-TABLE_SUFFIXES = (".csv", ".tsv", *_TYPED)
+# The formats that are written, as well as read.
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl")
 CHUNK_CELLS = 1_000_000
 _HEAD_CELLS = 50_000
 
 
 def read_table(path: str | Path, dialect: Dialect = DETECT) -> pd.DataFrame:
-    """Read CSV and its relatives, ``.xlsx``, Parquet or JSON Lines. The index holds each row's line number."""
-    return pd.concat(read_chunks(path, dialect))
+    """Read CSV and its relatives, ``.xlsx``, Parquet or JSON. The index holds each row's line number."""
+    path = Path(path).expanduser().absolute()
+    kind = readable_format(path)
+    with explained(path, dialect.encoding):
+        _check_ahead(path, kind, dialect)
+    chunks, rows, size = [], 0, 0
+    for chunk in read_chunks(path, dialect):
+        chunks.append(chunk)
+        rows += len(chunk)
+        check_whole(rows, chunk.shape[1], path)
+        if kind is Format.WORKBOOK:  # It stores a text once, however many cells show it.
+            size += chunk.memory_usage().sum()
+            check_unpacked(size, path)
+    return pd.concat(chunks) if len(chunks) > 1 else chunks[0]
+
+
+def _check_ahead(path: Path, kind: Format, dialect: Dialect) -> None:
+    """Tell in seconds that a file is too large to hold, which reading its cells would take minutes to show."""
+    if kind is Format.PARQUET:
+        check_parquet_whole(path)
+    may_be_large = is_packed(path) or path.stat().st_size > MAX_ROWS
+    if may_be_large and (kind is Format.DELIMITED or (kind.is_json and is_line_by_line(path, kind, dialect.encoding))):
+        head = read_head(path, dialect)
+        rows_per_line = len(head) / (head.index[-1] + 1)  # A cell may run over several lines.
+        most_rows = min(MAX_ROWS, MAX_CELLS / head.shape[1])
+        lines = count_lines(path, enough=(most_rows + 1) / rows_per_line)
+        check_whole(int(lines * rows_per_line), head.shape[1], path)
 
 
 def read_head(path: str | Path, dialect: Dialect = DETECT) -> pd.DataFrame:
-    """The first rows of a table, in a moment whatever its size."""
-    return next(read_chunks(path, dialect, _HEAD_CELLS))
+    """The first rows of a table, in a moment whatever its size. The later rows of JSON may bring more columns."""
+    return next(read_chunks(path, dialect, _HEAD_CELLS, json_rows=_HEAD_CELLS))
 
 
 def is_delimited(path: str | Path) -> bool:
     """Whether a table is CSV or the like, whose numbers are spelled in its author's locale."""
-    return Path(path).suffix.lower() not in (*_TYPED, ".mat", ".arff")
+    return format_of(path) is Format.DELIMITED
 
 
-def read_chunks(path: str | Path, dialect: Dialect = DETECT, cells: int = CHUNK_CELLS) -> Iterator[pd.DataFrame]:
-    """Read a table of any size in pieces of about so many cells; see :func:`read_table`."""
+def read_chunks(
+    path: str | Path, dialect: Dialect = DETECT, cells: int = CHUNK_CELLS, json_rows: int | None = None
+) -> Iterator[pd.DataFrame]:
+    """Read a table of any length in pieces; see :func:`read_table`.
+
+    Args:
+        path: The file.
+        dialect: How it is written.
+        cells: About how many a piece has.
+        json_rows: Take the columns of JSON Lines from so many rows, rather than from all.
+    """
     path = Path(path).expanduser().absolute()
-    check(not path.is_dir(), f"{path} is a folder, where a table in one file is needed.")
-    check(path.is_file(), f"There is no file {path}.")
-    suffix, encoding = path.suffix.lower(), dialect.encoding
-    check(suffix not in (".xls", ".ods", ".numbers"), f"{path}: save it as .xlsx or CSV.")
-    if suffix == ".parquet":
-        chunks = _parquet(path, cells)
-    else:
-        codec = "utf-8-sig" if (encoding or "utf8").lower() in ("utf-8", "utf8") else str(encoding)
-        text_lines = _json_lines(path, codec) if suffix == ".jsonl" else _delimited(path, codec, dialect.delimiter)
-        lines = sheet_lines(path) if suffix == ".xlsx" else text_lines
-        chunks = under_header(
-            path, lines, cells, is_delimited(path), None if suffix == ".jsonl" else dialect.header_row
-        )
-    rows = 0
-    try:
-        for chunk in chunks:
-            rows += has_values(chunk).sum()
+    kind, any_values = readable_format(path), False
+    check(not kind.is_described, f"{path} can only be a feature table. Save it as CSV.")
+    with explained(path, dialect.encoding):
+        for chunk in _chunks(path, kind, dialect, cells, json_rows):
+            if kind is not Format.DELIMITED:  # There, the parser has seen to it.
+                check_cells(chunk, path)
+            any_values = any_values or bool(has_values(chunk).any())
             if len(chunk):
                 yield chunk
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
-            "as in --data.encoding cp1252. Predictions must be UTF-8."
-        ) from error
-    except (OSError, BadZipFile, pa.ArrowException, LookupError, SyntaxError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    check(rows, f"{path} has no rows under its header.")
+    check(any_values, f"{path} has no rows under its header.")
+
+
+def _chunks(path: Path, kind: Format, dialect: Dialect, cells: int, json_rows: int | None) -> Iterator[pd.DataFrame]:
+    if kind is Format.PARQUET:
+        return parquet_chunks(path, cells)
+    if kind.is_json:
+        header, lines = json_lines(path, kind, dialect, json_rows)
+    else:
+        every_line = sheet_lines(path) if kind is Format.WORKBOOK else delimited_lines(path, dialect)
+        header, lines = find_header(path, every_line, dialect.header_row)
+    return under_header(path, header, lines, cells, kind is Format.DELIMITED)
 
 
 def has_values(cells: pd.DataFrame) -> np.ndarray:
@@ -82,74 +109,33 @@ def has_values(cells: pd.DataFrame) -> np.ndarray:
     return found
 
 
+class ColumnFinder:
+    """Finds columns by name, in that letter case or else in any, and as fast in a wide table as in a narrow one."""
+
+    def __init__(self, columns: Iterable[str]) -> None:
+        self._alike: dict[str, list[str]] = {}
+        for column in columns:
+            self._alike.setdefault(column.casefold(), []).append(column)
+
+    def find(self, name: str) -> str | None:
+        """The column called ``name``."""
+        name = tidy(name)
+        matches = self._alike.get(name.casefold(), [])
+        if name in matches:
+            return name
+        check(len(matches) < 2, f"Both {listed(matches)} could be the column {name!r}. Rename one.")
+        return matches[0] if matches else None
+
+
 def find_column(columns: Iterable[str], name: str) -> str | None:
-    """The column called ``name``, in that letter case or else in any."""
-    columns, name = list(columns), tidy(name)
-    matches = [name] if name in columns else [c for c in columns if c.casefold() == name.casefold()]
-    check(len(matches) < 2, f"Both {listed(matches)} could be the column {name!r}. Rename one.")
-    return matches[0] if matches else None
+    """The column called ``name``, in that letter case or else in any. For many names, keep a :class:`ColumnFinder`."""
+    return ColumnFinder(columns).find(name)
 
 
 def need_column(columns: Iterable[str], name: str, source: object) -> str:
     """As :func:`find_column`, for a column that must be there."""
     columns = list(columns)
-    found = find_column(columns, name)
+    found = name if name in columns else find_column(columns, name)
     if found is None:
         raise InputError(f"{source} has no column {name!r}. {choices(name, columns)}")
     return found
-
-
-def _parquet(path: Path, cells: int) -> Iterator[pd.DataFrame]:
-    with pq.ParquetFile(path) as file:
-        columns = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        row = 1
-        for batch in file.iter_batches(max(1, cells // max(1, len(columns))), columns=columns):
-            yield as_text(batch, row)
-            row += len(batch)
-
-
-def _json_lines(path: Path, encoding: str) -> Iterator[Line]:
-    header: list[str] = []
-    with path.open(encoding=encoding) as file:
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                try:
-                    record = dict(json.loads(line))
-                except (ValueError, TypeError) as error:
-                    raise InputError(f"{path}, row {number}: this is not a JSON object.") from error
-                if not header:
-                    header = list(record)
-                    yield 0, header
-                check(set(record) <= set(header), f"{path}, row {number}: it has keys that the first row lacks.")
-                yield number, [spell(record.get(name)) for name in header]
-
-
-def _delimited(path: Path, encoding: str, given: str | None) -> Iterator[Line]:
-    with path.open(encoding=encoding, newline="") as file:
-        sample = list(islice(file, SAMPLE_ROWS))
-        if any("\0" in line for line in sample):
-            raise UnicodeError
-        separator = given or find_separator(sample)
-        usual_width = mode([line.count(separator) + 1 for line in sample if line.strip()] or [1])
-        consumed: list[str] = []
-        ended = False
-
-        def lines() -> Iterator[str]:
-            nonlocal ended
-            for line in chain(sample, file):
-                consumed.append(line)
-                yield line
-            ended = True
-
-        number = 1
-        try:
-            for row in csv.reader(lines(), delimiter=separator, skipinitialspace=True):
-                if ended:
-                    raise csv.Error("it runs to the end of the file")
-                if len(consumed) > 1:
-                    refuse_stray_quotes(path, number, consumed, separator, max(len(row), usual_width))
-                yield number, row
-                number += len(consumed)
-                consumed.clear()
-        except csv.Error as error:
-            raise InputError(f"{path}, row {number}: a quotation mark is never closed ({error}).") from error

@@ -12,7 +12,8 @@ from zipfile import BadZipFile, ZipFile
 
 from mdc_lightning.errors import InputError, check, note
 from mdc_lightning.tables.cells import spell
-from mdc_lightning.tables.layout import Line
+from mdc_lightning.tables.headers import Line
+from mdc_lightning.tables.limits import check_unpacked
 
 HELP_SHEET, CLASSES_SHEET = "How to review (mdc)", "Classes (mdc)"
 # Among a workbook's properties: the folder that its photos' paths start from, in two ways, and one such path.
@@ -21,7 +22,7 @@ _NEAR_ROOT, _FULL_ROOT, _SAMPLE = "mdc photos (relative)", "mdc photos (absolute
 _CODE = "x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_"
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 # openpyxl's streaming mode tells neither which cells are merged, nor an empty cell from a formula with no result.
-_MERGED = re.compile(rb'[<:]mergeCell ref="(\w+:\w+)"')
+_MERGED = re.compile(rb'[<:]mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
 _NO_RESULT = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*?(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
 
 
@@ -42,6 +43,8 @@ def sheet_lines(path: Path) -> Iterator[Line]:
 
     # Excel saves our drop-downs in an extension. Reading removes nothing, whatever openpyxl warns.
     warnings.filterwarnings("ignore", ".* extension is not supported", module="openpyxl")
+    with ZipFile(path) as archive:
+        check_unpacked(sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml")), path)
     book = load_workbook(path, read_only=True, data_only=True)
     try:
         check(table_sheets(book), f"{path} has no visible sheet with a table.")
@@ -54,20 +57,23 @@ def sheet_lines(path: Path) -> Iterator[Line]:
             raise InputError(
                 f"{path}: the formula in {found[1].decode()} has no stored result. Open and save it in a spreadsheet."
             )
-        continued: dict[int, list[int]] = {}
+        # A whole column may be merged, so only the row where each span starts is noted.
+        starting: dict[int, dict[int, int]] = {}
         for left, top, _, bottom in (range_boundaries(span.decode()) for span in _MERGED.findall(xml)):
-            for number in range(top + 1, bottom + 1):
-                continued.setdefault(number, []).append(left - 1)
+            starting.setdefault(top, {})[left - 1] = bottom
         del xml
         sheet.reset_dimensions()  # Some writers state too small a range.
-        above: list[str] = []
+        merged: dict[int, tuple[str, int]] = {}  # By column, the text that goes on, and its last row.
         empty: list[Line] = []  # Empty rows count only between others: at the end, nobody sees them.
         for number, row in enumerate(sheet.iter_rows(), 1):
             cells = [_shown(cell) for cell in row]
-            for column in continued.get(number, []):
+            merged = {column: (text, bottom) for column, (text, bottom) in merged.items() if number <= bottom}
+            for column, (text, _) in merged.items():
                 cells += [""] * (column + 1 - len(cells))
-                cells[column] = above[column] if column < len(above) else ""
-            above = cells.copy()
+                cells[column] = text
+            for column, bottom in starting.get(number, {}).items():
+                if column < len(cells) and cells[column]:
+                    merged[column] = cells[column], bottom
             if any(cells):
                 yield from empty
                 empty.clear()

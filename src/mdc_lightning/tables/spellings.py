@@ -1,5 +1,6 @@
 """When two cells say the same thing in different spellings, and when the difference may be meant."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -11,6 +12,7 @@ from mdc_lightning.errors import InputError, listed, note
 
 _NUMBER = re.compile(r"(?P<sign>[+-]?)0*(?P<whole>\d+)(?:[.,](?P<fraction>\d*?)0*)?")
 _ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0{1,2}$")  # Three zeros may be thousands.
+_DIGITS = re.compile(r"0*(\d+)([.,]\d+)?")
 _SYMBOL_LETTERS = 3
 
 
@@ -31,6 +33,17 @@ def likeness(cell: str) -> str:
     """Looser than :func:`spelling_key`: underscores and a full stop at the end make no difference either."""
     text = "".join(normalize("NFKC", cell).casefold().replace("_", " ").split())
     return _ZERO_DECIMALS.sub("", text.rstrip("."))
+
+
+def natural_order(cell: str) -> tuple[float, str, str]:
+    """A key that sorts as text does, but numbers by their size: ``2`` before ``10``, and so in ``size 2``."""
+
+    def by_size(number: re.Match[str]) -> str:
+        # A longer number is larger. The zero keeps it where digits stand among other characters.
+        return f"0{len(number[1]):04}{number[1]}{number[2] or ''}\0"
+
+    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.inf
+    return value, _DIGITS.sub(by_size, cell), cell
 
 
 def lookalikes(cells: Iterable[str]) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from mdc_lightning.tables.markers import Markers, blanked
 from mdc_lightning.tables.numbers import Decimal, decimal_mark
-from mdc_lightning.tables.reading import find_column, has_values, is_delimited, need_column
+from mdc_lightning.tables.reading import ColumnFinder, has_values, is_delimited, need_column
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,15 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column called ``name``, in that letter case or else in any."""
-        return name if name in self.cells else find_column(self.cells.columns, name)
+        return self._finder.find(name)
+
+    @cached_property
+    def _finder(self) -> ColumnFinder:
+        return ColumnFinder(self.cells.columns.tolist())
 
     def need(self, name: str) -> str:
         """As :meth:`find`, for a column that must be there."""
-        return name if name in self.cells else need_column(self.cells.columns, name, self.source)
+        return self.find(name) or need_column(self.cells.columns, name, self.source)
 
     def column(self, name: str) -> pd.Series:
         """A column that is no label, with its markers emptied."""

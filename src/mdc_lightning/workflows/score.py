@@ -22,9 +22,10 @@ from mdc_lightning.recipes.sources import is_yaml, open_data
 from mdc_lightning.reporting.findings import intervals
 from mdc_lightning.tables.frames import TableSource, as_path, frame_cells
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS
+from mdc_lightning.tables.limits import check_labels
 from mdc_lightning.tables.numbers import decimal_mark, parse_numbers
 from mdc_lightning.tables.reading import read_table
-from mdc_lightning.tables.spellings import compose, likeness, respell
+from mdc_lightning.tables.spellings import compose, likeness, natural_order, respell
 from mdc_lightning.tables.table import Table
 from mdc_lightning.training.folders import CONFIG, MODEL
 
@@ -99,12 +100,13 @@ def _class_dimension(truth: Truth, predicted: Table, name: str, rows: np.ndarray
     cells, exact = truth.cells([name])[name], truth.exact_labels
     spelled = [label for label in cells.unique() if label]
     said, copied = _answers(predicted, name)
+    check_labels(said, predicted.source)
     said = respell(said, spelled, exact, predicted.source)
     _check_spelling(set(spelled), set(said.unique()) - {""}, name, predicted, exact)
     true = cells.iloc[rows].mask(copied, "")
     # Probability columns say which classes the tool knows; a true class beyond them is one that it never saw.
     offered = _probability_columns(predicted, name, spelled, exact)
-    classes = sorted({*(offered or set(true) - {""}), *said})
+    classes = sorted({*(offered or set(true) - {""}), *said}, key=natural_order)
     return _Dimension(true, classes, pd.Index(classes).get_indexer(said), _logits(predicted, name, classes, offered))
 
 

@@ -22,7 +22,8 @@ from openpyxl.worksheet.worksheet import Worksheet
 from mdc_lightning.errors import InputError, check
 from mdc_lightning.reporting.workbook.keeping import open_workbook
 from mdc_lightning.reporting.workbook.values import GENERAL, TEXT, Value, Values, as_texts
-from mdc_lightning.tables.layout import FORMULA, tidy
+from mdc_lightning.tables.cells import tidy
+from mdc_lightning.tables.layout import FORMULA
 from mdc_lightning.tables.sheets import sheet_lines, table_sheets
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767

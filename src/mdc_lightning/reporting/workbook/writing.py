@@ -64,8 +64,9 @@ def write_workbook(
     check_size(*cells.shape)
     shown = replace(table, cells=cells)
     labels = {name: own for own in schema.labels.columns if (name := shown.find(own.name))}
-    if isinstance(table.source, Path) and is_workbook(table.source):
-        sheet = Sheet.open(table.source, table.cells)
+    source = table.source
+    sheet = Sheet.open(source, table.cells) if isinstance(source, Path) and is_workbook(source) else None
+    if sheet and sheet.headers:  # A sheet that was read with no header has no row for the new columns' names.
         # A column that is gone, such as an earlier fill's `error`, is emptied, so that no cell moves.
         cells = cells.assign(**{name: "" for name in table.cells if name not in cells})
     else:
