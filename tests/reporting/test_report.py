@@ -177,6 +177,8 @@ def test_commands_are_quoted_and_start_from_the_working_folder():
     assert shlex.split(commands.classify)[:5] == ["mdc", "classify", "my runs/model.ckpt", f"./{table}", "--fill"]
     assert shlex.split(commands.audit) == ["mdc", "audit", f"./{table}", "--out", "audit.xlsx"]
     assert not commands.to_replace
+    commands = Commands.of(Path("run/model.ckpt"), table, table, {"encoding": "cp1252", "header_row": 0, "seed": 1})
+    assert commands.classify.endswith("review.xlsx --data.encoding cp1252 --data.header_row 0")
 
 
 def test_a_run_tells_its_unused_inputs_and_no_absolute_path(photos, tiny, tmp_path_factory):

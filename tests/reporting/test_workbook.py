@@ -19,6 +19,7 @@ from PIL import Image
 
 from mdc_lightning import load, run
 from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
+from mdc_lightning.inference.model import Model
 from mdc_lightning.reporting.workbook import sheet, thumbnails
 from mdc_lightning.reporting.workbook.audit import write_audit_workbook
 from mdc_lightning.tables.guesses import companion_columns
@@ -288,6 +289,31 @@ def test_an_audit_reads_back_with_the_labels_and_without_suggestions_or_guesses(
     after = FeatureTableDataModule("audit.xlsx", labels=LABELS).roles
     assert after.inputs == before.inputs
     assert after.table.cells[LABELS].to_numpy().tolist() == rows[LABELS].to_numpy().tolist()
+
+
+def test_taking_a_suggestion_that_was_once_the_guess_gives_a_label(model, rows, mdc):
+    rows.to_csv("t.csv", index=False)
+    mdc("classify", model, "t.csv", "--fill", "--out=filled.csv")
+    filled = read_table("filled.csv").reset_index(drop=True)
+    row = filled.index[filled["kind_model_guess"] != ""][0]
+    guess, filled.loc[row, "kind"] = filled.loc[row, "kind"], "corrected"
+    filled.to_csv("filled.csv", index=False)
+    finding = {"position": row, "dimension": "kind", "label": "corrected", "suggestion": guess}
+    findings = pd.DataFrame([finding]).assign(confidence=0.9, doubtful=True)
+    table = FeatureTableDataModule("filled.csv", labels=LABELS).roles.table
+    write_audit_workbook(findings, table, load(model).schema, "audit.xlsx")
+    taken = read_table("audit.xlsx").reset_index(drop=True)
+    taken.loc[row, "kind"] = guess
+    assert FeatureTableDataModule(taken, labels=LABELS).roles.table.cells["kind"].iloc[row] == guess
+
+
+def test_a_workbook_that_is_saved_while_its_successor_is_made_stays(model, rows, mdc, monkeypatch):
+    rows.to_csv("t.csv", index=False)
+    mdc("classify", model, "t.csv", "--fill", "--out=o.xlsx")
+    score = Model._score
+    monkeypatch.setattr(Model, "_score", lambda *given: Path("o.xlsx").write_text("saved") and score(*given))
+    assert "a person's work" in mdc("classify", model, "t.csv", "--fill", "--out=o.xlsx", status=2)
+    assert Path("o.xlsx").read_text() == "saved"
 
 
 def test_only_our_own_error_and_suggestion_columns_are_companions():

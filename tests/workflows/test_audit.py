@@ -64,4 +64,4 @@ def test_photos_are_audited_into_a_workbook_that_keeps_every_label(photos, tiny,
 def test_mistakes_in_the_command_are_told_before_any_training(features, mdc):
     assert "end it in" in mdc("audit", features, "--labels", "big", "--out=audit.pdf", status=2)
     assert "at least 2" in mdc("audit", features, "--labels", "big", "--folds=1", status=2)
-    assert "may hold a person's work" in mdc("audit", features, "--labels", "big", "--out", features, status=2)
+    assert "would overwrite the input" in mdc("audit", features, "--labels", "big", "--out", features, status=2)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import mahalanobis
 from scipy.stats import spearmanr
 
 from mdc_lightning import load, run
-from mdc_lightning.decisions.familiarity import Aspect, Distance, Familiarity
+from mdc_lightning.decisions.familiarity import Aspect, Distance, Familiarity, contrasts
 
 LABELS = ["kind", "grade"]
 
@@ -27,6 +27,12 @@ def test_a_small_step_counts_in_a_direction_that_no_training_row_takes():
     inverse = np.linalg.inv(np.cov(rows.T.numpy()))
     reference = [mahalanobis(own, rows.mean(0).numpy(), inverse) for own in probes.numpy()]
     assert spearmanr(Distance.fit(rows).strangeness(probes), reference).statistic > 0.98
+
+
+def test_a_blank_photo_has_no_contrast_beside_the_empty_slots_of_its_cell():
+    albums = torch.zeros(2, 3, 8, 8, 3, dtype=torch.uint8)
+    albums[:, 0], albums[1, 1, :4] = 255, 100
+    assert contrasts(albums).tolist() == [0, 100]
 
 
 def test_with_too_few_held_out_rows_a_model_does_not_claim_to_know():

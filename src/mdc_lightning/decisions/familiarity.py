@@ -124,9 +124,9 @@ Aspects = dict[str, Aspect]
 
 
 def contrasts(photos: Tensor) -> Tensor:
-    """``(rows,)``: the widest range of any channel, in ``(rows, ..., height, width, 3)`` uint8 photos."""
-    channels = photos[..., ::2, ::2, :].flatten(1, -2).transpose(1, 2).contiguous().float()
-    return (channels.amax(2) - channels.amin(2)).amax(1)
+    """``(rows,)``: the widest range of any channel in any of a row's ``(rows, ..., height, width, 3)`` uint8 photos."""
+    channels = photos[..., ::2, ::2, :].flatten(-3, -2).transpose(-1, -2).contiguous().float()
+    return (channels.amax(-1) - channels.amin(-1)).flatten(1).amax(1)
 
 
 def blankness_of(entry: str, contrast: Tensor, present: Tensor) -> Aspects:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.errors import check, listed
+from mdc_lightning.errors import check, listed, note
 from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.multi_valued import YES
@@ -64,7 +64,9 @@ def answer_table(
         if scores.embeddings:
             columns[f"{name}_embedding"] = pd.Series(list(scores.embeddings[first]), dtype=object)
     columns |= scores.columns
-    if scores.unfamiliar is not None and UNFAMILIAR not in columns:
+    if UNFAMILIAR in columns:
+        note(f"A label column is called {UNFAMILIAR!r}, so unfamiliar rows show only as cells to review.")
+    elif scores.unfamiliar is not None:
         columns[UNFAMILIAR] = pd.array(scores.unfamiliar, dtype="boolean")
     return pd.DataFrame(columns)
 

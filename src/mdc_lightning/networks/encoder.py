@@ -17,6 +17,7 @@ _WEIGHTS_FILE = "model.safetensors"
 # Sizes are multiples of this, which suits patches of 14 pixels and strides of 8.
 SIZE_STEP = 56
 _SMALLEST = 112
+_FIRST_WITH_BFLOAT16 = 8  # Among CUDA's compute capabilities. Every ROCm card reports more.
 
 
 class WeightsUnavailable(InputError):
@@ -60,7 +61,7 @@ def find_weights(name: str, folder: str | None = None) -> Path:
 def has_native_bfloat16(device: torch.device) -> bool:
     """Whether a device computes in bfloat16 itself. Where that is emulated, it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device)[0] >= _FIRST_WITH_BFLOAT16
     return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 

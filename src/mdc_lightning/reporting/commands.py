@@ -2,14 +2,17 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Self
+from typing import Any, Self
 
 from mdc_lightning.inputs.paths import listed_photos
 from mdc_lightning.reporting.usability import WANTED_ACCURACY
 
 _SOME_TABLE, _SOME_FOLDER = "TABLE", "RUN"
+# A model remembers the others, such as its markers.
+_READING = ("encoding", "separator", "header_row", "download")
 
 
 def without_folders(name: str) -> str:
@@ -39,13 +42,14 @@ class Commands:
     to_replace: dict[str, str]
 
     @classmethod
-    def of(cls, model: Path, table: Path | None, data: Path) -> Self:
+    def of(cls, model: Path, table: Path | None, data: Path, settings: Mapping[str, Any] | None = None) -> Self:
         """Name each file from the working folder, or by a word in capitals if it lies outside.
 
         Args:
             model: The checkpoint, in the run's folder.
             table: The user's table, if the data is one.
             data: What gives ``audit`` the run's rows and roles: that table, or a file in the run's folder.
+            settings: The run's data settings. Those that say how the table is read are repeated for ``classify``.
         """
         to_replace = {}
         folder, shown_table = _from_here(model.parent), table and _from_here(table)
@@ -56,6 +60,9 @@ class Commands:
         folder, shown_table = folder or _SOME_FOLDER, shown_table or _SOME_TABLE
         shown_data = shown_table if data == table else f"{folder}/{data.name}"
         options = ["--fill", "--min-accuracy", str(WANTED_ACCURACY), "--out", "review.xlsx"]
+        for name in _READING if table else ():
+            if settings and (value := settings.get(name)) is not None and value is not False:
+                options += [f"--data.{name}", "true" if value is True else str(value)]
         return cls(
             classify=shlex.join(["mdc", "classify", f"{folder}/{model.name}", shown_table, *options]),
             audit=shlex.join(["mdc", "audit", shown_data, "--out", "audit.xlsx"]),

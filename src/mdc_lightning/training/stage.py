@@ -24,7 +24,7 @@ from mdc_lightning.inputs import photo
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.modules.callbacks import FitProgress, ResumeCheckpoint, Stopwatch, TimeLimit
 from mdc_lightning.networks.encoder import has_native_bfloat16
-from mdc_lightning.recipes.hardware import on_gpu
+from mdc_lightning.recipes.hardware import first_device, on_gpu
 from mdc_lightning.recipes.recipe import Tracking
 from mdc_lightning.recipes.schedule import Schedule
 from mdc_lightning.recipes.sources import RECORD
@@ -115,7 +115,7 @@ def trainer_settings(
     if given["logger"] in (None, True):
         settings["logger"] = CSVLogger(folder, "logs")
     if on_gpu(given) and module.mixed_precision:
-        mixed = "bf16-mixed" if has_native_bfloat16(torch.device("cuda")) else "16-mixed"
+        mixed = "bf16-mixed" if has_native_bfloat16(torch.device(first_device(given))) else "16-mixed"
         settings["precision"] = given["precision"] or mixed
         settings["benchmark"] = not given["deterministic"] if given["benchmark"] is None else given["benchmark"]
     elif fitting and module.mixed_precision and photo.NAME in module.schema.shapes and _on_native_cpu(given):

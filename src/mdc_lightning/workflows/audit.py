@@ -1,7 +1,6 @@
 """``mdc audit``: the labelled cells that are most likely to be wrong, worst first."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,13 +13,12 @@ from mdc_lightning.errors import check, listed, note
 from mdc_lightning.inputs.rows import row_keys
 from mdc_lightning.labels import Column
 from mdc_lightning.metrics import JudgedCells, Predictions
-from mdc_lightning.outputs import replaceable
+from mdc_lightning.outputs import check_replaceable, replaceable
 from mdc_lightning.recipes.hardware import one_process
 from mdc_lightning.recipes.resolving import read_recipe, resolve, user_overrides
 from mdc_lightning.recipes.settings import merged
 from mdc_lightning.reporting.workbook.audit import write_audit_workbook
 from mdc_lightning.tables.frames import TableSource, as_path
-from mdc_lightning.tables.reading import TABLE_SUFFIXES
 from mdc_lightning.tables.sheets import is_workbook
 from mdc_lightning.tables.writers import write_table
 from mdc_lightning.training.pipeline import Pipeline, opened
@@ -28,6 +26,7 @@ from mdc_lightning.training.selection import settle
 
 # A cell is doubtful if the model gives its label less than this chance, and suggests another.
 _DOUBTFUL = 0.1
+_SUFFIXES = (".xlsx", ".csv", ".tsv", ".parquet", ".jsonl")
 
 
 def audit(
@@ -58,22 +57,25 @@ def audit(
     """
     data, overrides = as_path(data), user_overrides(settings, labels, inputs, seed=seed)
     check(folds > 1, f"--folds is {folds}; it must be at least 2.")
-    check(not out or Path(out).suffix.lower() in TABLE_SUFFIXES, f"--out is {out}; end it in {listed(TABLE_SUFFIXES)}.")
+    check(not out or Path(out).suffix.lower() in _SUFFIXES, f"--out is {out}; end it in {listed(_SUFFIXES)}.")
     alone = one_process(overrides.get("trainer", {}))
     # A run's config may name a parent model, whose training rows no fold would hold out.
     overrides = merged(overrides, {"data": {"test_fold": [folds - 1, folds], "init_from": None}, "trainer": alone})
-    with replaceable(out) if out else nullcontext(), TemporaryDirectory() as folder:
-        resolved, module = resolve(data, read_recipe(recipe or "audit"), overrides)
-        check(len(module.rows("test")), f"{module.source} has too few rows, or groups of rows, for {folds} folds.")
-        with opened(resolved, module, Path(folder)) as last:
-            judged = [_judge(last.variant(f"fold-{k}", test_fold=(k, folds))) for k in range(folds - 1)]
-            cells = pd.concat([*judged, _judge(last)]).sort_values(["label_probability", "position"], ignore_index=True)
-        note(f"{cells['doubtful'].sum():,} of {len(cells):,} labelled cells are doubtful. The worst come first.")
-        findings = cells.drop(columns=["position", "doubtful"])
-        if out and is_workbook(out):
-            write_audit_workbook(cells, module.roles.table, module.schema, out, module.dialect)
-        elif out:
-            write_table([findings], out)
+    if out:
+        check_replaceable(out, source=data)
+    resolved, module = resolve(data, read_recipe(recipe or "audit"), overrides)
+    check(len(module.rows("test")), f"{module.source} has too few rows, or groups of rows, for {folds} folds.")
+    with TemporaryDirectory() as folder, opened(resolved, module, Path(folder)) as last:
+        judged = [_judge(last.variant(f"fold-{k}", test_fold=(k, folds))) for k in range(folds - 1)]
+        cells = pd.concat([*judged, _judge(last)]).sort_values(["label_probability", "position"], ignore_index=True)
+    note(f"{cells['doubtful'].sum():,} of {len(cells):,} labelled cells are doubtful. The worst come first.")
+    findings = cells.drop(columns=["position", "doubtful"])
+    if out:
+        with replaceable(out, source=str(module.source)):
+            if is_workbook(out):
+                write_audit_workbook(cells, module.roles.table, module.schema, out, module.dialect)
+            else:
+                write_table([findings], out)
     return findings
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from mdc_lightning.errors import check, note
-from mdc_lightning.outputs import replaceable
+from mdc_lightning.errors import note
+from mdc_lightning.outputs import check_replaceable, replaceable
 from mdc_lightning.tables.sheets import is_workbook
 from mdc_lightning.tables.writers import write_csv, write_table
 from mdc_lightning.workflows.load import load
@@ -38,11 +38,11 @@ def classify(model: str | Path, inputs: str | Path, out: str | Path | None = Non
                 failures += piece.attrs["failures"]
                 bar.update(len(piece))
                 yield piece
+        if out:
+            check_replaceable(out)
 
     if out:
-        same_file = Path(out).exists() and Path(inputs).exists() and Path(out).samefile(inputs)
-        check(not same_file, f"--out would overwrite the input, {out}. Give another name.")
-        with replaceable(out):
+        with replaceable(out, source=inputs):
             if is_workbook(out):
                 # openpyxl takes a moment to import, which other formats need not wait for.
                 from mdc_lightning.reporting.workbook.answers import table_to_fill, write_answer_workbook

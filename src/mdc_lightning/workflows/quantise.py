@@ -8,17 +8,31 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from mdc_lightning.errors import check, note, require
-from mdc_lightning.inference.backend import Request
+from mdc_lightning.inference.answers import answer_table
+from mdc_lightning.inference.backend import Request, Scores
 from mdc_lightning.inference.exported import ExportedBackend, input_name
+from mdc_lightning.metrics import JudgedCells
 from mdc_lightning.modules import MDCModule
 from mdc_lightning.recipes.sources import open_data
+from mdc_lightning.tables.guesses import CONFIDENCE
 
 _CALIBRATION_ROWS, _FEWEST_ROWS, _MOST_ROWS = 256, 100, 2000
 _BATCH = 16
 # Review thresholds hold only while the confidences stay where they were.
 _MOST_CHANGED, _MOST_DRIFT = 0.02, 0.02
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A file's ``(rows, columns)`` answers and confidences, and its counts of right cells and unfamiliar rows."""
+
+    answers: np.ndarray
+    confidence: np.ndarray
+    right: int
+    unfamiliar: int
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,7 @@ class Trial:
     inputs: dict[str, Any]
     train: np.ndarray
     held_out: np.ndarray
-    target: np.ndarray
+    target: torch.Tensor
 
     @classmethod
     def of(cls, module: MDCModule, model: Path) -> Self:
@@ -53,19 +67,25 @@ class Trial:
         )
         rows = data.read_inputs(schema.with_decimal(data.open_table(schema)), schema.inputs)
         train = rng.permutation(prepared.rows("train"))[:_CALIBRATION_ROWS]
-        return cls(rows.with_raw_features(), train, held_out, prepared.target[held_out][:, module.columns].numpy())
+        return cls(rows.with_raw_features(), train, held_out, prepared.target[held_out][:, module.columns])
 
     def batches(self, rows: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
         """Some rows' inputs, by entry."""
         for start in range(0, len(rows), _BATCH):
             yield {entry: np.asarray(values[rows[start : start + _BATCH]]) for entry, values in self.inputs.items()}
 
-    def answers(self, file: Path) -> tuple[np.ndarray, np.ndarray]:
-        """An ONNX file's answers for the held-out rows, and its highest probabilities, each ``(rows, dimensions)``."""
+    def judge(self, file: Path) -> Outcome:
+        """Let an ONNX file answer the held-out rows."""
         backend = ExportedBackend(file)
-        each = [backend.score(batch, Request()) for batch in self.batches(self.held_out)]
-        highest = [np.column_stack([own.max(1) for own in scores.probabilities]) for scores in each]
-        return np.concatenate([scores.answers for scores in each]), np.concatenate(highest)
+        scores = Scores.cat([backend.score(batch, Request()) for batch in self.batches(self.held_out)])
+        table, names = answer_table(scores, backend.labels, Request()), backend.labels.column_names
+        judged = JudgedCells.of(torch.from_numpy(scores.answers), self.target, backend.labels)
+        return Outcome(
+            answers=table[names].to_numpy(),
+            confidence=table[[name + CONFIDENCE for name in names]].to_numpy(),
+            right=int(judged.right.sum()),
+            unfamiliar=0 if scores.unfamiliar is None else int(scores.unfamiliar.sum()),
+        )
 
 
 def quantise_if_lossless(file: Path, nodes: Sequence[str], trial: Trial) -> None:
@@ -73,14 +93,15 @@ def quantise_if_lossless(file: Path, nodes: Sequence[str], trial: Trial) -> None
     with TemporaryDirectory(dir=file.parent) as folder:
         candidate = Path(folder, "int8.onnx")
         _quantise(file, candidate, nodes, trial)
-        (exact, sureness), (rounded, new_sureness) = trial.answers(file), trial.answers(candidate)
-        right, still_right = (int((own == trial.target).sum()) for own in (exact, rounded))
-        changed, drift = (exact != rounded).mean(), np.abs(sureness - new_sureness).mean()
+        exact, rounded, rows = trial.judge(file), trial.judge(candidate), len(trial.held_out)
+        changed, drift = (exact.answers != rounded.answers).mean(), np.abs(exact.confidence - rounded.confidence).mean()
         evidence = (
-            f"On {len(exact):,} held-out rows, {still_right:,} answers are right where float32 has {right:,}; "
-            f"{changed:.1%} change, and confidences move by {drift:.3f} on average."
+            f"On {rows:,} held-out rows, {rounded.right:,} cells are right and {rounded.unfamiliar:,} rows unfamiliar, "
+            f"where float32 has {exact.right:,} and {exact.unfamiliar:,}. {changed:.1%} of the answers change, and "
+            f"confidences move by {drift:.3f} on average."
         )
-        if still_right >= right and changed <= _MOST_CHANGED and drift <= _MOST_DRIFT:
+        flags_hold = abs(rounded.unfamiliar - exact.unfamiliar) <= _MOST_CHANGED * rows
+        if rounded.right >= exact.right and changed <= _MOST_CHANGED and drift <= _MOST_DRIFT and flags_hold:
             candidate.replace(file)
             note(f"The file is in int8. {evidence}")
         else:

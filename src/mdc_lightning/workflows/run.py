@@ -86,7 +86,7 @@ def _next_commands(pipeline: Pipeline, has_settings: bool) -> Commands:
     source = pipeline.data.source
     table = source if isinstance(source, Path) and source.is_file() and not is_saved_frame(source) else None
     data = table if table and not has_settings else pipeline.folder / CONFIG
-    return Commands.of(pipeline.folder / MODEL, table, data)
+    return Commands.of(pipeline.folder / MODEL, table, data, pipeline.recipe.data)
 
 
 def _finish(pipeline: Pipeline, final: str, tsne: bool, commands: Commands) -> dict[str, dict[str, Any]]:

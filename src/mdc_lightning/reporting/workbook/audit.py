@@ -14,7 +14,7 @@ from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described
 from mdc_lightning.tables.cells import spell
 from mdc_lightning.tables.dialect import DETECT, Dialect
-from mdc_lightning.tables.guesses import CONFIDENCE, RANK, ROW, SUGGESTION, audit_columns
+from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, RANK, ROW, SUGGESTION, audit_columns
 from mdc_lightning.tables.reading import read_table
 from mdc_lightning.tables.sheets import is_workbook
 from mdc_lightning.tables.table import Table
@@ -55,6 +55,9 @@ def write_audit_workbook(
     doubtful = {}
     for dimension, own in findings.groupby("dimension", sort=False):
         name, own = table.need(dimension), own.set_index("position")
+        if name + GUESS in cells and name + CONFIDENCE in cells:
+            # A corrected guess is confirmed too, or taking a suggestion equal to the guess would undo the label.
+            cells[name + CONFIDENCE] = cells[name + CONFIDENCE].mask(cells.index.isin(own.index), "")
         disputed = own[(own["suggestion"] != own["label"]) | own["doubtful"]]
         added[name + SUGGESTION] = disputed["suggestion"]
         added[name + SUGGESTION + CONFIDENCE] = disputed["confidence"].astype(float).round(6)
