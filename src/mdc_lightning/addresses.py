@@ -4,8 +4,8 @@ import re
 
 SCHEMES = ("http://", "https://", "s3://")
 _SCHEME = r"(?:https?|s3)://?"  # Code that takes an address for a path drops a slash.
-# A password may hold an @, so all up to the last one before the path goes.
-_CREDENTIALS = re.compile(rf"(?i)({_SCHEME})[^/\s]*@")
+# A password may hold an @, and even a slash: a colon that is followed by no port starts one.
+_CREDENTIALS = re.compile(rf"(?i)({_SCHEME})(?:[^/\s:\[]*:(?!\d+/)\S*@|[^/\s]*@)")
 # People leave spaces in addresses, so a query runs on over each next word that has an & or an =.
 _QUERY = re.compile(rf"(?i)({_SCHEME}(?:(?!{_SCHEME})[^?#\n])*)([?#]\S+(?: [^\s:&=]*[&=]\S*)*)")
 _CLOSING = "'\".,:;)]"

@@ -63,7 +63,7 @@ def test_a_changed_list_costs_only_its_new_photos(most_copied, decoded, monkeypa
     photos = fetch(numbers)
     assert decoded == ["12.png", "99.png", "11.png"] and size_of() // (TEN_PHOTOS // 10) == 12
     expected = np.array([PIXELS[number] if number != 99 else 0 * PIXELS[0] for number in numbers])
-    for rows in (np.arange(7), np.array([6, 3]), np.array([[2], [0]]), slice(1, 4), 5):
+    for rows in (np.arange(7), np.array([6, 3]), np.array([1] * 9 + [2]), np.array([[2], [0]]), slice(1, 4), 5):
         assert np.array_equal(photos[rows], expected[rows])
     assert photos.digests.tolist() == [int(hashlib.sha256(own).hexdigest()[:16], 16) for own in expected]
     assert (photos.sketches == sketch(expected)).all() and photos.errors == {2: "no such file"}

@@ -85,6 +85,7 @@ def server(monkeypatch, tmp_path):
     for name in ("MDC_CACHE_DIR", "NETRC", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setattr(downloads, "LIMITS", downloads.Limits(first_pause=0.01, size=100_000))
+    monkeypatch.setattr(downloads, "_quiet_until", {})
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as own:
         own.request_queue_size = 32
         own.server_bind()
@@ -146,6 +147,7 @@ def test_retry_after_is_honoured(server):
     assert not read([f"{server.url}/busy/1"]).errors and server.log[1][0] - server.log[0][0] >= 1
     errors = read([f"{server.url}/later/{level}" for level in range(50)]).errors
     assert len(errors) == 50 and "repeat the command" in errors[49] and server.asked.total() <= 2 + 8
+    assert read([f"{server.url}/ok/1"]).errors and not server.asked["ok", 1]
 
 
 def test_a_server_that_always_fails_is_given_up(server, monkeypatch):
@@ -188,6 +190,7 @@ def test_s3_is_read_with_the_users_keys_or_none(has_keys, server, monkeypatch):
         ("HTTP://shop.example/a@2x.jpg#key, s3://b/k?x=y.", "HTTP://shop.example/a@2x.jpg, s3://b/k."),
         ("'https://shop.example/ann's shoe.jpg?n=a b&k=v'", "'https://shop.example/ann's shoe.jpg'"),
         ("lacks 'https:/a:b@shop.example/1?k'", "lacks 'https:/shop.example/1'"),
+        ("s3://key:se/cr#et@bucket/1 http://shop:80/a@2x", "s3://bucket/1 http://shop:80/a@2x"),
         ("Is it images/a.jpg? Say so.", "Is it images/a.jpg? Say so."),
     ],
 )

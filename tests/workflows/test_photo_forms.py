@@ -116,6 +116,16 @@ def test_a_feature_table_stays_one(table):
     assert isinstance(open_data(save(numbered.drop(columns="image")), {"data": labels}), FeatureTableDataModule)
 
 
+def test_addresses_with_no_extension_are_photos_if_nothing_else_could_be_meant(table):
+    rows, labels = table.assign(image="http://127.0.0.1/" + table.index.astype("str")), {"labels": ["colour", "type"]}
+    alone = save(rows.rename(columns={"image": "source"}))
+    with pytest.raises(InputError, match=r"--data\.download true"):
+        _ = open_data(alone, {"data": labels}).spec
+    with_feature = save(rows.rename(columns={"image": "source"}).assign(weight=1))
+    assert isinstance(open_data(with_feature, {"data": labels}), FeatureTableDataModule)
+    assert isinstance(open_data(with_feature, {"data": labels | {"download": True}}), ImageTableDataModule)
+
+
 def test_a_pattern_cannot_carry_a_secret_into_a_model():
     with pytest.raises(InputError, match="cannot have a password or a query") as stop:
         ImageTableDataModule("labels.csv", image_pattern="http://127.0.0.1/{id}.jpg?key=secret")

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 from tqdm import tqdm
@@ -47,6 +47,9 @@ class Limits:
 
 LIMITS = Limits()
 
+# By server, the time until which it has asked to be left alone. It holds for the later pieces of a table too.
+_quiet_until: dict[str, float] = {}
+
 
 def download(addresses: Sequence[str]) -> dict[str, str | Absent]:
     """By address, its file in the cache, or why there is none. Only the photos that are not there yet are fetched."""
@@ -65,7 +68,6 @@ class _Batch:
         self.files, self.limits = files, limits
         self.client = Client(needs_s3=any(address[:3].lower() == "s3:" for address in files))
         self.stopped, self.counting = threading.Event(), threading.Lock()
-        self.quiet_until: dict[str, float] = {}
         self.failures_in_a_row = Counter[str]()
         self.given_up: dict[str, str] = {}
 
@@ -77,15 +79,16 @@ class _Batch:
             raise InputError(
                 f"Downloads need the cache, but {cache_home()} cannot be written. Set MDC_CACHE_DIR."
             ) from error
-        waiting, reasons = list(self.files)[::-1], {}
-        bar = tqdm(total=len(waiting), desc="Downloading", unit="photo", leave=False, delay=0.5)
+        waiting, reasons = iter(list(self.files)), {}
+        bar = tqdm(total=len(self.files), desc="Downloading", unit="photo", leave=False, delay=0.5)
 
         def work() -> None:
-            with suppress(IndexError):
-                while not self.stopped.is_set():
-                    if reason := self._fetch(address := waiting.pop()):
-                        reasons[address] = f"not downloaded: {reason}"
-                    bar.update()
+            for address in waiting:
+                if self.stopped.is_set():
+                    return
+                if reason := self._fetch(address):
+                    reasons[address] = f"not downloaded: {reason}"
+                bar.update()
 
         pool = ThreadPoolExecutor(self.limits.threads, THREAD_NAME)
         try:
@@ -100,37 +103,39 @@ class _Batch:
 
     def _fetch(self, address: str) -> str | None:
         """Returns why it failed, if it did."""
-        server, reason = without_secrets(address).split("/")[2], "interrupted"
+        server, reason = without_secrets(address).split("/")[2], ""
         for attempt in range(self.limits.attempts):
-            if server in self.given_up:
-                return self.given_up[server]
-            if not self._await_turn(server, pause=attempt and self.limits.first_pause * 2 ** (attempt - 1)):
-                return reason
+            try:
+                self._await_turn(server, pause=attempt and self.limits.first_pause * 2 ** (attempt - 1))
+            except FetchError as error:
+                return str(error)
             try:
                 self._keep(self._read(address), self.files[address])
                 self.failures_in_a_row[server] = 0
                 return None
             except FetchError as error:
+                reason = str(error)
                 if not error.may_pass:
                     self.failures_in_a_row[server] = 0
-                    return str(error)
-                reason = str(error)
-                if error.wait > self.limits.longest_wait:
-                    self.given_up[server] = f"{reason}, and asks for {error.wait:.0f} s; repeat the command then"
-                elif error.wait:
-                    self.quiet_until[server] = max(self.quiet_until.get(server, 0), time.monotonic() + error.wait)
+                    return reason
+                _quiet_until[server] = max(_quiet_until.get(server, 0), time.monotonic() + error.wait)
         self.failures_in_a_row[server] += 1
         if self.failures_in_a_row[server] >= self.limits.failures:
             self.given_up[server] = f"its server was given up after {self.limits.failures} failures ({reason})"
         return reason
 
-    def _await_turn(self, server: str, pause: float) -> bool:
-        """One reply's ``Retry-After`` holds for all of its server's photos. False if the batch has been stopped."""
+    def _await_turn(self, server: str, pause: float) -> None:
+        """One reply's ``Retry-After`` holds for all of its server's photos."""
         earliest = time.monotonic() + pause
-        while (left := max(earliest, self.quiet_until.get(server, 0)) - time.monotonic()) > 0:
+        while server not in self.given_up:
+            left = max(earliest, _quiet_until.get(server, 0)) - time.monotonic()
+            if left <= 0:
+                return
+            if left > self.limits.longest_wait:
+                raise FetchError(f"its server asks for a pause of {left / 60:.0f} minutes; repeat the command then")
             if self.stopped.wait(left):
-                break
-        return not self.stopped.is_set()
+                raise FetchError("interrupted")
+        raise FetchError(self.given_up[server])
 
     def _read(self, address: str) -> bytes:
         content, deadline = bytearray(), time.monotonic() + self.limits.seconds

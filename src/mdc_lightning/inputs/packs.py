@@ -23,6 +23,7 @@ _COUNT_BYTES = 8
 _FEWEST_MAPPED_BYTES = 4 << 20  # A mapping takes one of a process's few file descriptors.
 _MOST_COPIED_BYTES = 256e6
 _MOST_RESIDENT = 1e9
+_MAIN_SHARE = 0.9
 
 
 def finish_pack(file: BinaryIO, records: np.ndarray) -> None:
@@ -71,24 +72,25 @@ class Scattered:
 
     def __init__(self, packs: Sequence[Pack], pack_of: np.ndarray, slots: np.ndarray) -> None:
         opened, size = [pack.pixels() for pack in packs], packs[0].size
-        # `NOWHERE` indexes the last of these.
         self._arrays = [*(pixels for pixels, _ in opened), np.zeros((1, size, size, 3), np.uint8)]
         self._mappings = [*(mapping for _, mapping in opened), None]
-        self._pack_of, self._slots = pack_of, slots
+        self._pack_of, self._slots = np.where(pack_of == NOWHERE, len(packs), pack_of), slots
         self.shape, self.nbytes = (len(slots), size, size, 3), len(slots) * 3 * size**2
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         pack_of, slots = self._pack_of[rows], self._slots[rows]
-        packs, places = pack_of.ravel().tolist(), slots.ravel()
-        if len(used := set(packs)) == 1:
-            pixels = self._arrays[packs[0]][places]
+        packs, places = pack_of.ravel(), slots.ravel()
+        counts = np.bincount(packs, minlength=1)
+        main = int(counts.argmax())
+        if counts[main] >= _MAIN_SHARE * len(packs):  # One step for most rows costs less than one for each.
+            pixels, others = self._arrays[main][places * (packs == main)], np.flatnonzero(packs != main)
         else:
-            pixels = np.empty((len(packs), *self.shape[1:]), np.uint8)
-            for position, (pack, place) in enumerate(zip(packs, places.tolist(), strict=True)):
-                pixels[position] = self._arrays[pack][place]
+            pixels, others = np.empty((len(packs), *self.shape[1:]), np.uint8), np.arange(len(packs))
+        for position, pack, place in zip(others.tolist(), packs[others].tolist(), places[others].tolist(), strict=True):
+            pixels[position] = self._arrays[pack][place]
         if self.nbytes > _MOST_RESIDENT and hasattr(mmap, "MADV_DONTNEED"):
             # The system may still cache the pages, but they no longer count as this process's.
-            for mapping in filter(None, (self._mappings[pack] for pack in used)):
+            for mapping in filter(None, (self._mappings[pack] for pack in np.flatnonzero(counts))):
                 mapping.madvise(mmap.MADV_DONTNEED)
         return pixels.reshape(*slots.shape, *self.shape[1:])
 

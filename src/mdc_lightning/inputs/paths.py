@@ -22,6 +22,7 @@ _BETWEEN_ADDRESSES = re.compile(r"""['"]?\s*[,;|\s]\s*['"]?(?=(?:https?|s3)://)"
 _PHOTO_WORD = r"(main|primary|product)?(image|img|photo|picture|pic|foto)s?"
 _PHOTO_COLUMN = re.compile(rf"{_PHOTO_WORD}(file|filename|filepath|path|name|id|url|uri|link|src)?")
 _FILE_COLUMN = re.compile(r"file|filename|fname|filepath|path")
+_SAMPLE = 200
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
@@ -64,7 +65,7 @@ def choose_pattern(table: Table, usual: str = IMAGE_COLUMN, beside: Collection[s
     free = [name for name in table.cells if name not in others and not {"{", "}"} & set(name)]
     column = photo_column(table.cells[free], table.source)
     if column is None and not beside:
-        column = _likeliest_name(free)
+        column = _likeliest_column(table.cells[free])
     if column is None:
         return IMAGE_COLUMN
     note(f"{table.source} has no column 'image', so its photos are taken from {column!r}.")
@@ -89,11 +90,17 @@ def is_named_for_photos(column: str) -> bool:
     return any(names.fullmatch(_letters(column)) for names in (_PHOTO_COLUMN, _FILE_COLUMN))
 
 
-def _likeliest_name(columns: list[str]) -> str | None:
+def holds_addresses(column: pd.Series) -> bool:
+    """Whether most of a column's filled cells are addresses, of photos or of anything else."""
+    cells = column[column != ""].head(_SAMPLE).tolist()
+    return 2 * sum(map(is_address, cells)) > len(cells)
+
+
+def _likeliest_column(cells: pd.DataFrame) -> str | None:
     """For rows that must have photos, though no cell looks like one."""
-    named = [name for name in columns if is_named_for_photos(name)]
-    for words in (("url", "uri", "link"), ("id",)):
-        named = named or [name for name in columns if _letters(name) in words]
+    named = [name for name in cells if is_named_for_photos(name)]
+    named = named or [name for name in cells if holds_addresses(cells[name])]
+    named = named or [name for name in cells if _letters(name) == "id"]
     return named[0] if len(named) == 1 else None
 
 
@@ -155,7 +162,7 @@ def lists_photos(names: pd.Series) -> bool:
 
 def holds_images(column: pd.Series) -> bool:
     """Whether most of a column's filled cells end like a photo's file name, or are photos in another plain way."""
-    cells = column[column != ""].head(200).str.lower().str.rstrip("]'\",;| ")
+    cells = column[column != ""].head(_SAMPLE).str.lower().str.rstrip("]'\",;| ")
     is_photo = cells.str.endswith(SUFFIXES) | cells.str.startswith(EMBEDDED)
     # Other addresses may be of web pages, which a feature table can be about.
     ending = "" if _PHOTO_COLUMN.fullmatch(_letters(column.name)) else rf"[^?#]*({_SUFFIX})[?#]"

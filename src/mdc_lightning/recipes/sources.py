@@ -11,7 +11,7 @@ from mdc_lightning.data import TableDataModule
 from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.described_folders import folder_tables
-from mdc_lightning.inputs.paths import holds_images, is_named_for_photos, photo_column
+from mdc_lightning.inputs.paths import holds_addresses, holds_images, is_named_for_photos, photo_column
 from mdc_lightning.inputs.search import are_mostly_photos
 from mdc_lightning.migrations import migrate_data_settings
 from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml, with_objects
@@ -71,7 +71,8 @@ def _photo_settings(path: Path, given: Settings) -> Settings | None:
     named = filter(None, (find_column(head.columns, name) for name in given["features"]))
     # A column called `image` is the main photo wherever it is named, and otherwise the first with photos.
     for column in sorted(named, key=lambda name: name.casefold() != photo.NAME):
-        if column.casefold() == photo.NAME or holds_images(head[column]):
+        is_wanted = given.get("download") and holds_addresses(head[column])
+        if column.casefold() == photo.NAME or holds_images(head[column]) or is_wanted:
             return {"image_column": column}
     return None
 
@@ -80,12 +81,16 @@ def _unnamed_photos(head: pd.DataFrame, path: Path, given: Settings) -> Settings
     """Name the column of photos in a table that has no ``image``, if it has one.
 
     Names without an extension count only if their photos are there. So do ids, in a table with no other input.
+    Addresses that could be of web pages count in such a table too, or if downloads are asked for.
     """
     taken = [*(given.get("labels") or ()), *(given.get("multi_valued") or ()), given.get("group") or "split", "split"]
     free = [name for name in head if not find_column(taken, name)]
     if column := photo_column(head[free], path):
         return {"image_column": column}
     has_no_features = len(free) == 1 or not given.get("labels")
+    addresses = [name for name in free if holds_addresses(head[name])]
+    if len(addresses) == 1 and (given.get("download") or has_no_features):
+        return {"image_column": addresses[0]}
     root = Path(given.get("root") or ("." if is_saved_frame(path) else photo_root(path))).expanduser()
     for name in free:
         may_be_photos = is_named_for_photos(name) or (has_no_features and name == free[0] and head[name].is_unique)
