@@ -61,6 +61,12 @@ def test_so_is_text_where_a_model_of_format_1_had_an_empty_column():
     assert encoded["features"].tolist() == [[0, 1], [0, 1]]
 
 
+@pytest.mark.parametrize(("last", "rows"), [(["Total", 21.5, ""], 4), (["Total", 9, "a"], 5), (["west", 21.5, "a"], 5)])
+def test_a_row_of_totals_is_left_out(last, rows):
+    cells = [["north", 1.5, "a"], ["south", 8, "b"], ["north", 5, "a"], ["south", 7, "b"], last]
+    assert len(FeatureTableDataModule(pd.DataFrame(cells, columns=["shop", "x", "y"])).open_table()) == rows
+
+
 @pytest.mark.parametrize("several", [None, ["y"]])
 def test_too_long_a_label_is_refused(several):
     table = numbered(["a", "b", "c" * 1_001])

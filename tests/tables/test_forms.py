@@ -87,7 +87,9 @@ def test_an_archive_must_hold_one_table():
     ("name", "content", "message"),
     [
         ("t.csv", gzip.compress(b"a,b\n1,2\n", mtime=0), "end its name in .gz"),
-        ("t.tar.gz", b"", "unpack it"),
+        ("t.tar.gz", b"?", "unpack it"),
+        ("t.xlsx", b"", "is empty"),
+        ("t.csv", b"a,b\n1,x\0\n", "row 2: it holds a NUL"),
         ("t.json", b'[{"a": 1},\n{"a": 2', "not valid JSON.*line 2"),
         ("t.json", b'{"images": [{"id": 1}], "annotations": [{"id": 1}]}', "several tables"),
         ("t.json", b'{"a": {"b": 1}}', "could name rows or columns"),
@@ -135,6 +137,11 @@ def test_a_table_with_no_header_stops_and_reads_when_told(rows):
 def test_an_odd_header_is_still_a_header(header_and_rows):
     Path("t.csv").write_text("\n".join(header_and_rows))
     assert ",".join(read_table("t.csv")) == header_and_rows[0]
+
+
+def test_the_fence_round_a_table_from_markdown_is_no_row():
+    Path("t.csv").write_text("```csv\nx,y\n1,a\n```\n")
+    assert cells("t.csv") == {"x": ["1"], "y": ["a"]}
 
 
 def test_the_header_row_and_the_separator_can_be_given():

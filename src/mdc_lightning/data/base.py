@@ -30,6 +30,7 @@ from mdc_lightning.tables.guesses import without_guesses
 from mdc_lightning.tables.markers import Markers
 from mdc_lightning.tables.sides import OPEN, parse_split
 from mdc_lightning.tables.table import Table
+from mdc_lightning.tables.totals import without_totals
 
 
 class TableDataModule(LightningDataModule):
@@ -207,7 +208,7 @@ class TableDataModule(LightningDataModule):
         table = Table(
             self.read(model), self.source, self.root.absolute(), markers, self.decimal, download=self.download
         )
-        table = table.without_empty_rows()
+        table = without_totals(table.without_empty_rows())
         return replace(table, cells=without_guesses(table.cells, labels, self.source))
 
     @cached_property

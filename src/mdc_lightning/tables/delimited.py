@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 
-from mdc_lightning.errors import InputError
+from mdc_lightning.errors import InputError, check
 from mdc_lightning.tables.dialect import Dialect
 from mdc_lightning.tables.formats import open_text, text_lines
 from mdc_lightning.tables.headers import FILE, SAMPLE_ROWS, Line
@@ -19,6 +19,7 @@ _SEPARATORS = "\t;,|"
 _TYPED = re.compile(rf"^[+-]?\d[\d.,]*$|{FILE.pattern}")
 # Excel takes such a first line as the separator, so some programs write one.
 _HINT = re.compile(r'"?sep=([^"\r\n\0])"?\s*', re.IGNORECASE)
+_FENCE = re.compile(r"```\w*\s*")  # It stands round a table that was copied from Markdown.
 
 
 def delimited_lines(path: Path, dialect: Dialect) -> Iterator[Line]:
@@ -28,8 +29,12 @@ def delimited_lines(path: Path, dialect: Dialect) -> Iterator[Line]:
     with open_text(path, dialect.encoding) as file:
         rest = islice(text_lines(file, path), number - 1, None)
         sample = _sample(rest)
-        if any("\0" in line for line in sample):
-            raise UnicodeError
+        for row, line in enumerate(sample, number):
+            check(
+                "\0" not in line,
+                f"{path}, row {row}: it holds a NUL character, which no text has. Delete that; or if the file is "
+                "UTF-16, give --data.encoding utf-16-le.",
+            )
         if hint := _HINT.fullmatch(sample[0]) if sample else None:
             sample, number = sample[1:], number + 1
         separator = dialect.delimiter or (hint[1] if hint else find_separator(sample))
@@ -66,7 +71,8 @@ def _parse(path: Path, lines: Iterator[str], number: int, separator: str, usual_
                 raise csv.Error("it runs to the end of the file")
             if len(consumed) > 1:
                 _refuse_stray_quotes(path, number, consumed, separator, max(len(row), usual_width))
-            yield number, row
+            if len(row) != 1 or not _FENCE.fullmatch(row[0]):
+                yield number, row
             number += len(consumed)
             consumed.clear()
     except csv.Error as error:

@@ -100,6 +100,7 @@ def readable_format(path: Path) -> Format:
     """As :func:`format_of`, for a file that is about to be read."""
     check(not path.is_dir(), f"{path} is a folder, where a table in one file is needed.")
     check(path.is_file(), f"There is no file {path}.")
+    check(path.stat().st_size, f"{path} is empty.")
     check(_inner_suffix(path) not in _OTHER_TABLES, f"{path}: save it as .xlsx or CSV.")
     found = format_of(path)
     is_out_of_reach = _inner_suffix(path) in _OTHER_ARCHIVES or (is_packed(path) and not found.is_text)

@@ -50,7 +50,7 @@ def sheet_lines(path: Path) -> Iterator[Line]:
         check(table_sheets(book), f"{path} has no visible sheet with a table.")
         sheet, *others = table_sheets(book)
         if others:
-            note(f"{path}: reading the first of {len(others) + 1} sheets, {sheet.title!r}.")
+            note(f"{path}: reading the first of {len(others) + 1} sheets, {sheet.title!r}. For another, put it first.")
         with ZipFile(path) as archive:
             xml = archive.read(sheet_parts(archive)[sheet.title])
         if found := _NO_RESULT.search(xml):
