@@ -8,16 +8,24 @@ from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 
+from mdc_lightning.addresses import without_secrets
+
 
 class InputError(ValueError):
-    """A mistake in a user's file or setting. The message names the place and the mend."""
+    """A mistake in a user's file or setting. The message names the place and the mend.
+
+    Like a note, it may quote any cell, so the addresses in it lose their credentials and queries.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 @lru_cache(maxsize=256)
 def note(message: str) -> None:
     """Say something on standard error: once, however often a file is read and however many processes read it."""
     if all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID")):
-        logging.getLogger("mdc_lightning").warning(message)
+        logging.getLogger("mdc_lightning").warning(without_secrets(message))
 
 
 def check(holds: object, message: str) -> None:

@@ -196,3 +196,22 @@ def test_s3_is_read_with_the_users_keys_or_none(has_keys, server, monkeypatch):
 )
 def test_secrets_are_taken_out_of_any_text(text, shown):
     assert without_secrets(text) == shown
+
+
+@pytest.mark.slow
+def test_no_command_tells_a_secret(server, mdc, caplog):
+    start = server.url.replace("//", "//ann:hush@")
+    addresses = [f"{start}/ok/{level * 6}?token=hush" for level in range(40)] + [f"{start}/404/1?token=hush"]
+    pd.DataFrame({"image_url": addresses, "kind": ["a", "b"] * 20 + ["a"]}).to_csv("labels.csv", index=False)
+    run = ["run", "labels.csv", "--out=run", "--recipe=scratch", "--trainer.max_epochs=1", "--model.backbone=small"]
+    said = mdc(*run, status=2)
+    assert "--data.download true" in said and not server.asked
+    said += mdc(*run, "--data.download=true", status=2)
+    assert f"row 42: '{server.url}/404/1': not downloaded: the server answered 404" in said
+    said += mdc("inspect", "labels.csv", "--data.download=true")
+    said += mdc(*run, "--data.download=true", "--data.skip_unreadable=true")
+    said += mdc("classify", "run", "labels.csv", "--data.download=true", "--out=answers.xlsx", status=1)
+    pd.DataFrame({"image": addresses[:3], "kind": "a"}).to_csv("few.csv", index=False)
+    said += mdc("score", "few.csv", "labels.csv", status=2)
+    assert "hush" not in said + caplog.text and server.asked["ok", 0] == 1
+    assert not [path for path in Path("run").rglob("*") if path.is_file() and b"hush" in path.read_bytes()]

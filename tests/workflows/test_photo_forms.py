@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 from helpers import TINY, read
@@ -72,13 +73,18 @@ FORMS = {
 
 
 @pytest.fixture(scope="module")
-def clean(photos, tmp_path_factory):
-    """The clean table's data, a model of it, its answers and their scores."""
+def clean_run(photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     shutil.copytree(photos.parent / "images", folder / "images")
     read(photos).assign(split=SPLIT).to_csv(table := folder / "labels.csv", index=False)
     main(["run", str(table), "--out", str(folder / "run"), "--recipe=scratch", "--trainer.max_epochs=1", *TINY])
-    model = mdc_lightning.load(folder / "run")
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def clean(clean_run):
+    """The clean table's data, a model of it, its answers and their scores."""
+    model, table = mdc_lightning.load(clean_run), clean_run.with_name("labels.csv")
     answers = model.classify(table)
     return open_data(table, {}).prepared, model, answers, json.dumps(score(answers, table))
 
@@ -106,6 +112,19 @@ def test_a_form_trains_labels_and_scores_as_the_clean_table(form, table, clean):
 @pytest.mark.slow
 def test_a_folders_photos_get_answers_even_if_its_metadata_lacks_them(table, clean):
     assert sorted(clean[1].classify(image_folder(table[:3]))["image"]) == sorted(table["image"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fill", [[], ["--fill"]])
+@pytest.mark.parametrize("form", ["another computer", "parquet", "split folders"])
+def test_a_workbook_shows_the_photos_and_finds_them_again(form, fill, table, clean, clean_run, mdc):
+    source = FORMS[form](table.iloc[15:27] if form != "split folders" else table)
+    Path("out").mkdir()
+    mdc("classify", clean_run, source, "--out", "out/review.xlsx", *fill)
+    answers = clean[1].classify("out/review.xlsx")
+    assert (
+        len(openpyxl.load_workbook("out/review.xlsx").worksheets[0]._images) == len(answers) and "error" not in answers
+    )
 
 
 def test_a_feature_table_stays_one(table):

@@ -55,7 +55,12 @@ def pieces(inputs: Any, schema: Schema, reading: Reading) -> Iterator[Table]:
     if isinstance(inputs, str | Path):
         check(Path(inputs).expanduser().exists(), f"There is no file or folder {inputs}.")
     if not isinstance(inputs, pd.DataFrame) and (bare := schema.main.tabulate(inputs, rows)) is not None:
-        yield from (replace(table, download=reading.download) for table in bare)
+        for table in bare:
+            table = replace(table, download=reading.download)
+            if table.photos is None:  # The folder has a table of its own.
+                table = replace(table, markers=reading.markers, pattern=reading.pattern, decimal=reading.decimal)
+                table = schema.with_decimal(table)
+            yield table
         return
     decimal = reading.decimal
     for chunk in _chunks(inputs, schema, reading.dialect):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
+from mdc_lightning.addresses import without_secrets
 from mdc_lightning.inputs.paths import listed_photos
 from mdc_lightning.reporting.usability import WANTED_ACCURACY
 
@@ -24,7 +25,7 @@ def without_folders(name: str) -> str:
 
 def photo_names(cell: str) -> str:
     """The photo or photos in a cell, :func:`without_folders`."""
-    return ", ".join(without_folders(name) for name in listed_photos(cell))
+    return ", ".join(without_folders(without_secrets(name)) for name in listed_photos(cell))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mdc_lightning.addresses import without_secrets
 from mdc_lightning.data.label_cells import class_codes
 from mdc_lightning.errors import listed
 from mdc_lightning.files import slug, write_text
@@ -98,7 +99,7 @@ def _hierarchy(hierarchy: Hierarchy, target: np.ndarray, cells: pd.DataFrame) ->
 
 def _rows(rows: InputRows, cells: pd.DataFrame) -> list[str]:
     """The rows that cannot be read, and those that are copies of each other."""
-    keys = rows.names()
+    keys = rows.names().astype("str").map(without_secrets)
     names = keys if keys.name != "row" else "row " + pd.Series(cells.index).astype("str")
     unreadable = [f"row {cells.index[row]}: {keys[row]}: {why}" for row, why in rows.errors.items()]
     groups = rows.copies(class_codes(cells))

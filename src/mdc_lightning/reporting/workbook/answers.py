@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mdc_lightning.inputs.described_folders import read_folder
 from mdc_lightning.inputs.paths import IMAGE_COLUMN, SUFFIXES, find_images, given_pattern
+from mdc_lightning.inputs.photo import NAME
+from mdc_lightning.inputs.rows import with_absent_columns
 from mdc_lightning.reporting.workbook.guidance import AMBER, BLUE, GREEN, Instruction
 from mdc_lightning.reporting.workbook.sheet import check_size
 from mdc_lightning.reporting.workbook.writing import write_workbook
@@ -16,6 +19,7 @@ from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described, read_described
 from mdc_lightning.tables.cells import as_text
 from mdc_lightning.tables.dialect import Dialect
+from mdc_lightning.tables.embedded import EMBEDDED, shown_name
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, UNFAMILIAR, untouched
 from mdc_lightning.tables.numbers import parse_numbers
 from mdc_lightning.tables.reading import read_chunks
@@ -35,25 +39,32 @@ def table_to_fill(path: Path, schema: Schema, **options: Any) -> Table:
         options: Those of ``Model.classify``.
 
     Returns:
-        With ``fill``, the whole table. Otherwise one with no columns, which only says where the photos are.
+        With ``fill``, the whole table. Otherwise one with no columns, which only says where the photos are; its
+        ``photos`` are the cells of the main photo, if those lie inside the table.
     """
-    if not path.is_file() or path.suffix.lower() in SUFFIXES:
+    described = read_folder(path, unlisted=True) if path.is_dir() else None
+    if described is None and (not path.is_file() or path.suffix.lower() in SUFFIXES):
         check_size(sum(1 for _ in find_images(path)) if path.is_dir() else 1, 1)
         return Table(pd.DataFrame(), pattern=IMAGE_COLUMN)
     dialect, fill, download = Dialect.of(options), options.get("fill"), bool(options.get("download"))
-    chunks, rows = [], 0
-    for chunk in [read_described(path, dialect).table] if is_described(path) else read_chunks(path, dialect):
+    pattern = given_pattern(options.get("image_column"), options.get("image_pattern"))
+    root, chunks, rows, photos = photo_root(path) if described is None else path, [], 0, list[str]()
+    for chunk in _chunks(path, dialect) if described is None else [described]:
         rows += len(chunk)
         check_size(rows, chunk.shape[1] if fill else 1)
         chunks += [chunk] if fill else []
+        if schema.photos and not fill:
+            own = with_absent_columns(Table(chunk, path, pattern=pattern), schema.inputs)
+            photos += [cell for cell in schema.photos[0].cells(own) if cell.startswith(EMBEDDED)]
     if not fill:
-        return Table(pd.DataFrame(), root=photo_root(path), pattern=IMAGE_COLUMN, download=download)
+        return Table(pd.DataFrame(), root=root, pattern=IMAGE_COLUMN, photos=photos, download=download)
     markers = schema.markers.plus(*map(options.get, ("missing", "missing_labels", "missing_inputs")))
-    pattern = given_pattern(options.get("image_column"), options.get("image_pattern"))
-    table = Table(
-        pd.concat(chunks), path, photo_root(path), markers, options.get("decimal"), pattern, download=download
-    )
+    table = Table(pd.concat(chunks), path, root, markers, options.get("decimal"), pattern, download=download)
     return schema.with_decimal(table)
+
+
+def _chunks(path: Path, dialect: Dialect) -> Iterable[pd.DataFrame]:
+    return [read_described(path, dialect).table] if is_described(path) else read_chunks(path, dialect)
 
 
 def write_answer_workbook(pieces: Iterable[pd.DataFrame], table: Table, schema: Schema, path: str | Path) -> None:
@@ -66,6 +77,8 @@ def write_answer_workbook(pieces: Iterable[pd.DataFrame], table: Table, schema: 
         path: The ``.xlsx`` file.
     """
     cells = _gathered(pieces)
+    if table.photos:  # The name of a photo inside another table would not find it.
+        cells[NAME] = cells[NAME].map({shown_name(cell): cell for cell in table.photos}).fillna(cells[NAME])
     shown = replace(table, cells=cells)
     labels = [name for name in map(shown.find, schema.labels.column_names) if name and name + CONFIDENCE in cells]
     if table.cells.columns.empty:  # Every label is a guess, and needs a copy by which a correction is seen.

@@ -11,8 +11,9 @@ from openpyxl.utils.units import pixels_to_EMU, pixels_to_points, points_to_pixe
 from PIL import Image
 
 from mdc_lightning.errors import note
-from mdc_lightning.inputs.images import load_images
-from mdc_lightning.inputs.paths import choose_pattern, listed_photos, locate, pattern_columns
+from mdc_lightning.inputs.finding import find_photos
+from mdc_lightning.inputs.images import Photo, load_images
+from mdc_lightning.inputs.paths import listed_photos, pattern_columns
 from mdc_lightning.inputs.photo import NAME, PhotoInput, usual_aspect
 from mdc_lightning.reporting.workbook.sheet import Sheet
 from mdc_lightning.tables.table import Table
@@ -28,13 +29,15 @@ _MARK = b"mdc thumbnail"  # A comment in the JPEG, which outlasts a spreadsheet'
 _UNDER_PICTURE = Alignment(vertical="bottom", horizontal="left", shrink_to_fit=True)
 
 
-def photo_columns(table: Table, photos: Sequence[PhotoInput]) -> dict[str, list[str]]:
-    """By each column that names photos, the name of each row's first photo, or ``""``."""
-    found = {}
+def photo_columns(table: Table, photos: Sequence[PhotoInput]) -> dict[str, list[Photo | None]]:
+    """By each column that names photos, each row's first photo, or None."""
+    found: dict[str, list[Photo | None]] = {}
     for photo in photos:
-        columns = pattern_columns(choose_pattern(table, photo.pattern)) if photo.name == NAME else [photo.name]
+        columns = pattern_columns(photo.pattern_for(table)) if photo.name == NAME else [photo.name]
         if all(map(table.find, columns)):
-            found[table.need(columns[0])] = [next(iter(listed_photos(cell)), "") for cell in photo.keys(table)]
+            names = [next(iter(listed_photos(cell)), "") for cell in photo.cells(table)]
+            files = iter(find_photos(filter(None, names), table))
+            found[table.need(columns[0])] = [next(files) if name else None for name in names]
     return found
 
 
@@ -60,7 +63,7 @@ def add_thumbnails(sheet: Sheet, table: Table, photos: Sequence[PhotoInput], ord
         wanted = [own for own in positions if files[own] and (sheet.rows[own], column) not in taken]
         for start in range(0, len(wanted), _BATCH):
             some = wanted[start : start + _BATCH]
-            paths = locate((files[own] for own in some), table.root)
+            paths = [file for own in some if (file := files[own])]
             for row, thumbnail in zip(sheet.rows[some], _thumbnails(paths, photos[0]), strict=True):
                 if thumbnail:
                     _place(sheet, row, column, thumbnail, height - _MARGIN - _CAPTION)
@@ -103,7 +106,7 @@ def _make_room(sheet: Sheet, order: np.ndarray) -> tuple[list[int], int]:
     return positions, height
 
 
-def _thumbnails(paths: list[str], photo: PhotoInput) -> list[Image.Image | None]:
+def _thumbnails(paths: Sequence[Photo], photo: PhotoInput) -> list[Image.Image | None]:
     """Each in its photo's own proportions; None for one that cannot be read."""
     squares, errors = load_images(paths, _STORED, photo.black_and_white)
     return [

@@ -79,7 +79,10 @@ def write_workbook(
     photos = photo_columns(shown, schema.photos)
     if photos:
         add_thumbnails(sheet, shown, schema.photos, order)
-        record_photo_root(sheet.worksheet.parent, path, table.root, next(iter(photos.values())))
+        files = (Path(file).absolute() for file in next(iter(photos.values())) if isinstance(file, str))
+        root = table.root.absolute()
+        names = (file.relative_to(root).as_posix() for file in files if file.is_relative_to(root))
+        record_photo_root(sheet.worksheet.parent, path, table.root, names)
     first_photo = min((sheet.columns[name] for name in photos), default=0)
     sheet.freeze(first_photo if first_photo <= _MOST_FROZEN_COLUMNS else 0)
     sheet.filter_all_columns()
