@@ -15,7 +15,7 @@ from mdc_lightning.tables.table import Table
 
 MAX_CATEGORIES = 256
 # A table's categories may always take this many floats in a row, and more while all its rows stay under the total.
-_FREE_WIDTH, _TOTAL_FLOATS = 2_048, 100_000_000
+_FREE_WIDTH, _TOTAL_FLOATS = 2_048, 40_000_000
 _FEWEST_KEPT = 8
 _CHANCE = 0.001
 
