@@ -1,9 +1,10 @@
 """Time and peak memory of whole commands, on a small and a tenfold input.
 
-python benchmarks/scale.py footwear/labels.csv [photos pretrained features kram]
+python benchmarks/scale.py footwear/labels.csv [photos pretrained features growth kram]
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,15 @@ import pandas as pd
 from PIL import Image
 
 MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"
+MOST_BYTES, MOST_CPU_SECONDS = 6 << 30, 1200
+# By what grows: the rest of the table, and the two sizes.
+GROWTH = {
+    "rows": ({"labels": 2, "classes": 100}, (2_000, 20_000)),
+    "classes": ({"rows": 10_000}, (100, 1_000)),
+    "labels": ({"rows": 500, "classes": 2}, (10, 100)),
+    "numbers": ({"rows": 2_000}, (500, 5_000)),
+    "categories": ({"rows": 20_000, "numbers": 0}, (10, 100)),
+}
 KRAM = """
 import resource, numpy as np
 from sklearn.dummy import DummyClassifier
@@ -31,9 +41,16 @@ mdc_lightning.load(sys.argv[1]).classify(pandas.read_parquet(sys.argv[2]))
 """
 
 
+def cap():
+    """A command that outgrows its input fails, rather than taking the computer with it."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
+
+
 def measure(title, *words, program=("-m", "mdc_lightning"), expected=0):
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *program, *map(str, words)], stdout=subprocess.DEVNULL)
+    command = [sys.executable, *program, *map(str, words)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=cap)
     _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) == expected, title
     print(f"| {title} | {time.perf_counter() - start:.1f} | {usage.ru_maxrss / 1e3:.0f} |", flush=True)
@@ -100,12 +117,33 @@ def features(table, scratch):
         measure(f"Python: classify a DataFrame of {rows:,} rows", out, frame, program=("-c", API))
 
 
+def random_table(rows, numbers=10, categories=0, labels=1, classes=5):
+    """Each label follows the first ten numbers, or else one column of 250 categories."""
+    rng = np.random.default_rng(0)
+    values, codes = rng.normal(size=(rows, numbers)).round(3), rng.integers(250, size=(rows, categories))
+    columns = {f"x{j}": own for j, own in enumerate(values.T)}
+    columns |= {f"c{j}": [f"v{code}" for code in own] for j, own in enumerate(codes.T)}
+    for j in range(labels):
+        found = (values[:, :10] @ rng.normal(size=(10, classes))).argmax(1) if numbers else codes[:, j] % classes
+        columns[f"y{j}"] = [f"k{k}" for k in found]
+    return pd.DataFrame(columns)
+
+
+def growth(table, scratch):
+    for name, (rest, sizes) in GROWTH.items():
+        for size in sizes:
+            made, path = random_table(**rest, **{name: size}), scratch / f"{name}-{size}.csv"
+            made.to_csv(path, index=False)
+            labels = [column for column in made if column.startswith("y")]
+            measure(f"run, {size:,} {name}, {rest}", "run", path, "--out", path.with_suffix(""), "--labels", *labels)
+
+
 def kram(table, scratch):
     subprocess.run([sys.executable, "-c", KRAM], check=True)
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (photos, pretrained, features, kram)}
+    jobs = {job.__name__: job for job in (photos, pretrained, features, growth, kram)}
     print("| Command | Seconds | Peak MB |\n|---|---:|---:|")
     measure("--help", "--help")
     with tempfile.TemporaryDirectory() as folder:

@@ -31,7 +31,8 @@ def migrate_data_settings(settings: dict[str, Any], version: int) -> dict[str, A
     if version > 1:
         return settings
     markers = settings.get("missing")
-    return {"exact_labels": True, "forget_classes": True, "hierarchy": False, "missing_inputs": markers} | settings
+    as_then = {"exact_labels": True, "forget_classes": True, "hierarchy": False, "class_order": "text"}
+    return as_then | {"missing_inputs": markers} | settings
 
 
 def _spec_from_format_1(old: dict[str, Any]) -> Spec:

@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 
 from mdc_lightning import InputError
 from mdc_lightning.classical import KRAM, LEFA, BinaryRelevance, EnsembleChains
+from mdc_lightning.classical.bases import create_base
 from mdc_lightning.classical.lefa import pool_pairs
 from mdc_lightning.classical.storage import load_estimator
 
@@ -84,3 +85,12 @@ def test_lefas_code_makes_xor_linear():
 def test_stored_estimators_admit_only_trusted_types():
     with pytest.raises(InputError, match=r"scikit-learn 1\.2\.3.*Untrusted"):
         load_estimator(skops.io.dumps(BinaryRelevance(print)), "1.2.3")
+
+
+def test_a_forest_of_many_classes_has_fewer_leaves():
+    rng = np.random.default_rng(0)
+    rows, labels = rng.normal(size=(1500, 3)), rng.integers(500, size=1500)
+    few, many = (
+        create_base("forest", {"n_estimators": 1}, 0, 1500, size).fit(rows, labels % size) for size in (50, 500)
+    )
+    assert many.estimators_[0].get_n_leaves() == 400 < few.estimators_[0].get_n_leaves()

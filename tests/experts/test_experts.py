@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 
 from mdc_lightning.decisions.blending import blend
 from mdc_lightning.decisions.fusion import Evidence, Fusion
-from mdc_lightning.experts import EXPERTS, Boosting, Forest, KernelRidge, Logistic, TermSVM, ridge
+from mdc_lightning.experts import EXPERTS, Boosting, Forest, KernelRidge, Logistic, TermSVM, ridge, trees
 from mdc_lightning.experts.kernels import BinnedKernel
 from mdc_lightning.experts.palette import palette
 
@@ -138,3 +138,15 @@ def test_a_perceptron_learns_what_no_line_parts_from_partly_labelled_rows():
     logits = EXPERTS["Perceptron"]([2, 3]).cross_fit(rows, target, torch.arange(1200) % 2, seed=0)
     answers = torch.stack([own.argmax(1) for own in logits.split([2, 3], dim=1)], dim=1)
     assert (answers == truth).float().mean(0).min() > 0.8
+
+
+@pytest.mark.parametrize("kind", [Forest, Boosting])
+def test_in_a_wide_table_trees_get_each_dimensions_telling_columns(kind, monkeypatch):
+    monkeypatch.setattr(trees, "_MOST_VALUES", 1)
+    monkeypatch.setattr(trees, "_FEWEST_COLUMNS", 4)
+    rows = torch.randn(600, 50)
+    truth = (rows[:, [17, 42]] > 0).long()
+    expert = kind([2, 2])
+    expert.fit(rows[:400], truth[:400].masked_fill(torch.rand(400, 2) < 0.2, -1), seed=0)
+    assert len(expert.column.unique()) <= 4
+    assert (expert(rows[400:]).view(-1, 2, 2).argmax(2) == truth[400:]).float().mean() > 0.95

@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 _FOLDS = 3
+# Every node of a tree holds a float for each class. This keeps all the forests of a model to about 300 MB.
+_LEAVES_TIMES_CLASSES, _FEWEST_LEAVES = 200_000, 16
 
 
 class CalibratedSVM(ClassifierMixin, BaseEstimator):
@@ -34,11 +36,12 @@ class CalibratedSVM(ClassifierMixin, BaseEstimator):
         return self.model_.predict(X)
 
 
-def create_base(name: str, options: dict[str, Any], seed: int) -> Any:
-    """Build a base classifier, with its ``options`` over our defaults."""
+def create_base(name: str, options: dict[str, Any], seed: int, rows: int = 0, classes: int = 1) -> Any:
+    """Build a base classifier, with its ``options`` over our defaults, for so many rows and classes in all."""
+    most_leaves = max(_FEWEST_LEAVES, _LEAVES_TIMES_CLASSES // classes)
     bases = {
         "logistic": LogisticRegression(max_iter=1000),
         "svm": CalibratedSVM(),
-        "forest": RandomForestClassifier(random_state=seed),
+        "forest": RandomForestClassifier(max_leaf_nodes=most_leaves if rows > most_leaves else None, random_state=seed),
     }
     return bases[name].set_params(**options)

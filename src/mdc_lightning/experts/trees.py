@@ -14,6 +14,8 @@ from mdc_lightning.experts.base import Expert
 _MARGIN = 1e-5
 _MOST_OUTPUTS = 32
 _MOST_LEAVES, _DEEPEST = 2048, 24
+# Growing trees takes time in proportion to the values, so in a large and wide table they get only some columns.
+_MOST_VALUES, _FEWEST_COLUMNS = 2_000_000, 256
 
 
 class _Tree(NamedTuple):
@@ -43,7 +45,28 @@ class _Trees(Expert):
     def refresh(self) -> None:
         self._steps = int(self.depth.sum())
 
-    def _keep_trees(self, trees: Sequence[_Tree]) -> None:
+    def fit(self, rows: Tensor, target: Tensor, seed: int) -> None:
+        columns = self._telling_columns(rows, target)
+        self._keep_trees(self._grow(rows[:, columns], target, seed), columns.numpy())
+
+    def _grow(self, rows: Tensor, target: Tensor, seed: int) -> list[_Tree]:
+        raise NotImplementedError
+
+    def _telling_columns(self, rows: Tensor, target: Tensor) -> Tensor:
+        """All the columns; or where they are too many, each dimension's best by the variance between its classes."""
+        most = max(_FEWEST_COLUMNS, _MOST_VALUES // len(rows))
+        if rows.shape[1] <= most:
+            return torch.arange(rows.shape[1])
+        variance, mean = torch.var_mean(rows, dim=0)
+        ranks = torch.full_like(mean, torch.inf)
+        for labels, size in zip(target.T + 1, self.num_classes, strict=True):  # The first class is the missing labels.
+            counts = labels.bincount(minlength=size + 1)[:, None]
+            sums = rows.new_zeros(size + 1, rows.shape[1]).index_add(0, labels, rows) - counts * mean
+            between = (sums.square() / counts.clamp(min=1))[1:].sum(0) / variance.clamp(min=1e-12)
+            ranks = torch.minimum(ranks, between.argsort(descending=True).argsort())
+        return ranks.argsort(stable=True)[:most].sort().values
+
+    def _keep_trees(self, trees: Sequence[_Tree], columns: np.ndarray) -> None:
         roots = np.cumsum([0, *(len(tree.value) for tree in trees)])[:-1]
         branches = [
             root + np.where(tree.is_leaf, np.arange(len(tree.value)), [tree.left, tree.right]).T
@@ -51,7 +74,7 @@ class _Trees(Expert):
         ]
         self.keep(
             roots=roots,
-            column=np.concatenate([np.where(tree.is_leaf, 0, tree.column) for tree in trees], dtype=np.int32),
+            column=np.concatenate([columns[np.where(tree.is_leaf, 0, tree.column)] for tree in trees], dtype=np.int32),
             threshold=np.concatenate([tree.threshold + _MARGIN for tree in trees], dtype=np.float32),
             branches=np.concatenate(branches, dtype=np.int32).ravel(),
             value=np.concatenate([tree.value for tree in trees]),
@@ -79,7 +102,7 @@ class Forest(_Trees):
     most_rows: ClassVar = 20_000
     labels: Tensor
 
-    def fit(self, rows: Tensor, target: Tensor, seed: int) -> None:
+    def _grow(self, rows: Tensor, target: Tensor, seed: int) -> list[_Tree]:
         from sklearn.ensemble import ExtraTreesRegressor
 
         rng = np.random.default_rng(seed)
@@ -92,8 +115,8 @@ class Forest(_Trees):
             random_state=seed,
         )
         forest.fit(rows.numpy(), self._as_points(target.numpy(), rng))
-        self._keep_trees([_with_voters(own.tree_, rows.numpy(), rng) for own in forest.estimators_])
         self.keep(labels=target.T.short())
+        return [_with_voters(own.tree_, rows.numpy(), rng) for own in forest.estimators_]
 
     def _as_points(self, target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """What the trees regress on: the classes one-hot, or if they are many, a random projection of that."""
@@ -130,7 +153,7 @@ class Boosting(_Trees):
     tree_class: Tensor
     bias: Tensor
 
-    def fit(self, rows: Tensor, target: Tensor, seed: int) -> None:
+    def _grow(self, rows: Tensor, target: Tensor, seed: int) -> list[_Tree]:
         from sklearn.ensemble import HistGradientBoostingClassifier
 
         root = math.sqrt(len(rows))
@@ -158,8 +181,8 @@ class Boosting(_Trees):
             for iteration in booster._predictors:
                 trees += map(_boosted_tree, iteration)
                 classes += scored.tolist()
-        self._keep_trees(trees)
         self.keep(tree_class=np.array(classes), bias=bias)
+        return trees
 
     def forward(self, rows: Tensor) -> Tensor:
         values = self._leaf_values(rows)

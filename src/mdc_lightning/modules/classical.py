@@ -71,7 +71,9 @@ class ClassicalBaseline(MDCModule):
         rows = self.prepared.rows("train")
         features = np.concatenate([self._features(batch.inputs) for batch in self.prepared.batches(rows)])
         try:
-            base = create_base(settings["base"], settings["base_options"] or {}, seed)
+            base = create_base(
+                settings["base"], settings["base_options"] or {}, seed, len(rows), sum(self.labels.num_classes)
+            )
             self.estimator = estimators[settings["method"]].set_params(estimator=base, **settings["options"] or {})
             self.estimator.fit(features, self.prepared.target[rows].numpy())
         except ValueError as error:

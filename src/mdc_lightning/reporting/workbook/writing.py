@@ -23,7 +23,7 @@ from mdc_lightning.reporting.workbook.values import GENERAL, Value, Values, as_f
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, SUGGESTION, answered_columns, companion_columns
 from mdc_lightning.tables.sheets import is_workbook, record_photo_root
-from mdc_lightning.tables.spellings import in_style_of
+from mdc_lightning.tables.spellings import in_style_of, natural_order
 from mdc_lightning.tables.table import Table
 
 _BESIDE_LABEL = (CONFIDENCE, SUGGESTION, SUGGESTION + CONFIDENCE)
@@ -139,8 +139,12 @@ def _classes(column: Column, written: pd.Series, schema: Schema) -> list[str]:
     singles = {style.get(name, name) for name in known}
     others = set(written.unique()) - singles - {""}
     if column.several:
-        return sorted(singles, key=str.casefold) + sorted(others, key=str.casefold)
-    return sorted(singles | others, key=str.casefold)
+        return _in_order(singles) + _in_order(others)
+    return _in_order(singles | others)
+
+
+def _in_order(classes: set[str]) -> list[str]:
+    return sorted(classes, key=lambda name: (natural_order(name.casefold()), name))
 
 
 def _declared_text(source: object) -> set[str]:
