@@ -19,7 +19,7 @@ images:
         backbone_lr: 0.0004
         layer_decay: 1
         mixed_share: 0.75
-      schedule: {epochs: 12, adapt: true, min_steps: 600}
+      schedule: {epochs: 24, adapt: true, min_steps: 600}
       framed: true
   methods:
     Teacher: teacher
