@@ -21,9 +21,16 @@ from mdc_lightning.files import PARTIAL, cache_home
 
 DEFAULT_LIMIT = 50e9
 PHOTO_SUFFIX = ".photo"
-# MDC_CACHE_DIR may hold the user's own files too, so only such names in such folders are ever counted or deleted.
-_FOLDERS = re.compile(r"decoded|features|downloads|embedded|[0-9a-f]{16}")
-_FILES = re.compile(rf"({re.escape(PARTIAL)})?[0-9a-f]{{8,}}\.(pack|index|npz|pixels|photo)")
+# MDC_CACHE_DIR may hold the user's own files too, so only these paths are ever counted or deleted.
+_KEY, _NAME = "[0-9a-f]{16}", "[0-9a-f]{32}"
+_SCRATCH = rf"{re.escape(PARTIAL)}([0-9a-f]{{8}}|{_NAME})"
+_FOLDERS = re.compile(rf"(decoded|features)(/{_KEY})?|downloads|embedded|{_KEY}")
+_FILES = re.compile(
+    rf"decoded/{_KEY}/({_NAME}|{_SCRATCH})\.(pack|index)"
+    rf"|features/{_KEY}/({_NAME}|{_SCRATCH})\.npz"
+    rf"|(downloads|embedded)/({_NAME}|{_SCRATCH})\.photo"
+    rf"|{_KEY}/({_KEY}|{_SCRATCH})\.(npz|pixels)"  # Decoded photos, as earlier releases kept them.
+)
 _ABANDONED_AFTER = 3600  # Seconds without a write to a partial file.
 _SLACK = 0.01
 
@@ -174,12 +181,14 @@ def _may_go(entry: _Entry, held: set[str]) -> bool:
     return time.time() - entry.used > _ABANDONED_AFTER if name.startswith(PARTIAL) else name not in held
 
 
-def _entries(folder: str | Path | None = None) -> Iterator[_Entry]:
-    with suppress(FileNotFoundError, PermissionError), os.scandir(folder or cache_home()) as listing:
+def _entries(folder: str = "") -> Iterator[_Entry]:
+    """Our files under a folder of the cache. No link is followed."""
+    with suppress(FileNotFoundError, PermissionError), os.scandir(cache_home() / folder) as listing:
         for own in listing:
-            if _FOLDERS.fullmatch(own.name) and own.is_dir():
-                yield from _entries(own.path)
-            elif folder and _FILES.fullmatch(own.name):
+            place = folder + own.name
+            if _FOLDERS.fullmatch(place) and own.is_dir(follow_symlinks=False):
+                yield from _entries(f"{place}/")
+            elif _FILES.fullmatch(place) and own.is_file(follow_symlinks=False):
                 with suppress(FileNotFoundError):
                     status = own.stat()
                     used = status.st_atime if own.name.endswith(PHOTO_SUFFIX) else status.st_mtime

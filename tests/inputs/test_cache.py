@@ -123,6 +123,9 @@ def test_jobs_share_their_photos_and_hold_them_until_they_end():
 def test_features_and_old_caches_count_but_other_files_do_not(monkeypatch):
     FeatureCache("an encoder", 3).get(PIXELS, np.arange(40), lambda pixels: pixels[:, 0, 0])
     theirs = [Path("cache", name) for name in ("downloads/a.jpg", "tables/0123456789abcdef/x", "0123456789abcdef.npz")]
+    near_misses = ("features/20240101.npz", f"features/{'a' * 32}.npz", f"downloads/{'a' * 32}.npz")
+    theirs += [*(Path("cache", name) for name in near_misses), Path("outside", "a" * 16, "a" * 32 + ".index")]
+    Path("cache/decoded").symlink_to(Path("outside").absolute())
     for path in [*theirs, Path("cache/0123456789abcdef/0123456789abcdef.pixels")]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("some bytes")
