@@ -16,6 +16,7 @@ from scipy.sparse import csc_matrix
 from mdc_lightning import InputError
 from mdc_lightning.tables.benchmark_formats import read_described
 from mdc_lightning.tables.dialect import Dialect
+from mdc_lightning.tables.limits import check_labels
 from mdc_lightning.tables.reading import read_chunks, read_table
 
 TABLE = pd.DataFrame({"image": ["a.jpg", "b.jpg", "c.jpg"], "size": [3, None, 4.5], "colour": ["é", "01", None]})
@@ -128,6 +129,8 @@ def test_a_table_with_no_header_stops_and_reads_when_told(rows):
     [
         ["0,1,2", "5,3,1", "4,3,0"],
         ["2020,2021,kind", "5,3,a", "4,3,b"],
+        ["sample,0.5,1.0,1.5,kind", *(f"s{row},{row},2,3,{'ab'[row % 2]}" for row in range(6))],
+        ["patient,2021,2019,2020,kind", *(f"s{row},{row},2,3,{'ab'[row % 2]}" for row in range(6))],
         ["photo.path,y", "a.jpg,y", "b.jpg,n", "c.jpg,y"],
         ["review,y", "a fine pair of shoes,y", "they fell apart,n"],
         ["sale,new", "sale,", ",new", "sale,"],
@@ -137,6 +140,15 @@ def test_a_table_with_no_header_stops_and_reads_when_told(rows):
 def test_an_odd_header_is_still_a_header(header_and_rows):
     Path("t.csv").write_text("\n".join(header_and_rows))
     assert ",".join(read_table("t.csv")) == header_and_rows[0]
+
+
+def test_a_cell_that_is_cut_short_shows_no_password():
+    address = f"https://ann:{'SECRET' * 9}@127.0.0.1/"
+    Path("t.csv").write_text(f"{address}1.jpg,a\n{address}2.jpg,b\n")
+    with pytest.raises(InputError, match=r"holds 'https://127\.0\.0\.1/1\.jpg'"):
+        read_table("t.csv")
+    with pytest.raises(InputError, match=r"the label 'https://127\.0\.0\.1/x"):
+        check_labels(pd.Series([address + "x" * 1000]), "t.csv")
 
 
 def test_the_fence_round_a_table_from_markdown_is_no_row():

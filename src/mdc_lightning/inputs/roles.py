@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from mdc_lightning.addresses import start_of
 from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.album import AlbumInput
@@ -159,8 +160,8 @@ class _Casting:
         longest = max(columns, key=len)
         check(
             len(longest) <= MAX_LABEL_CHARACTERS,
-            f"{table.source}: the name {longest[:30] + '...'!r} is too long for a label column; the limit is "
-            f"{MAX_LABEL_CHARACTERS:,} characters.",
+            f"{table.source}: the name {start_of(longest, 30) + '...'!r} is too long for a label column; the limit "
+            f"is {MAX_LABEL_CHARACTERS:,} characters.",
         )
         ours = {"row", "error", *(name + suffix for name in columns for suffix in (CONFIDENCE, REVIEW, GUESS))}
         for name in ours.intersection(columns):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from mdc_lightning.addresses import start_of
 from mdc_lightning.errors import InputError, check, note
 from mdc_lightning.tables.cells import text_frame, tidy
 from mdc_lightning.tables.formats import count_lines, open_text, text_lines
@@ -53,7 +54,9 @@ class ArffHeader:
         """Take on one ``@attribute``."""
         match = _ATTRIBUTE.match(line)
         if not match:
-            raise InputError(f"{place}: {line[:40]!r} declares no attribute, and @data does not stand above it.")
+            raise InputError(
+                f"{place}: {start_of(line, 40)!r} declares no attribute, and @data does not stand above it."
+            )
         name, kind = tidy(_unquote(match[1])), match[2]
         check(name not in self.absent, f"{place}: the attribute {name!r} is declared twice.")
         check(not kind.lower().startswith("relational"), f"{place}: {name!r} is relational, so it is no one column.")
@@ -137,7 +140,7 @@ def _sparse(line: str, absent: list[str], place: str) -> list[str]:
     for entry in _split(line[1:-1], _BETWEEN_COMMAS):
         match = _ENTRY.fullmatch(entry)
         if not match or int(match[1]) >= len(cells):
-            raise InputError(f"{place}: {entry[:40]!r} is not an attribute's index and a value.")
+            raise InputError(f"{place}: {start_of(entry, 40)!r} is not an attribute's index and a value.")
         cells[int(match[1])] = _unquote(match[2])
     return cells
 

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median_low
 
+from mdc_lightning.addresses import start_of
 from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.tables.dialect import NO_HEADER
 from mdc_lightning.tables.formats import is_photo_name
@@ -19,6 +20,7 @@ FILE = re.compile(r"\.[a-zA-Z]{3,4}\s*$")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _USUAL_NAMES = {"id", "image", "text", "title", "name", "label", "class", "target", "split"}
 _MOST_COLUMNS_JUDGED = 500
+_FEW_VALUES = 20
 _MOST_BLANK_LINES = 100_000
 
 Line = tuple[int, list[str]]
@@ -32,6 +34,7 @@ class _Sign(Enum):
     NUMBER = auto()
     SEEN_VALUE = auto()
     UNSEEN_VALUE = auto()
+    UNSEEN_AMONG_FEW = auto()
     NOTHING = auto()
 
 
@@ -74,12 +77,12 @@ def _likely_header(path: Path, sample: list[Line]) -> Line:
     rows = [cells for _, cells in sample]
     titles = _count_titles(rows)
     number, cells = sample[titles]
-    check(
-        not _is_data(cells, rows[titles + 1 :]),
-        f"{path} seems to have no header: row {number} holds {listed([cell[:40] for cell in cells], 4)}, like the rows "
-        f"under it. Add a row of names; or give --data.header_row {NO_HEADER}, which calls the columns column_1, "
-        f"column_2 and so on. If that row is the header, give --data.header_row {number}.",
-    )
+    if _is_data(cells, rows[titles + 1 :]):
+        raise InputError(
+            f"{path} seems to have no header: row {number} holds {listed([start_of(cell, 40) for cell in cells], 4)}, "
+            f"like the rows under it. Add a row of names; or give --data.header_row {NO_HEADER}, which calls the "
+            f"columns column_1, column_2 and so on. If that row is the header, give --data.header_row {number}."
+        )
     if titles:
         note(f"{path}: taking row {number} as the header, and what stands above it as a title.")
     return number, cells
@@ -117,9 +120,10 @@ def _is_data(first: list[str], others: list[list[str]]) -> bool:
     if tally[_Sign.FILE] or tally[_Sign.NAME]:
         return bool(tally[_Sign.FILE])
     numbers = [float(cell.replace(",", ".")) for cell, sign in zip(first, signs, strict=True) if sign is _Sign.NUMBER]
-    if _could_name_columns(numbers):
-        return tally[_Sign.SEEN_VALUE] > tally[_Sign.UNSEEN_VALUE]
-    return len(numbers) + tally[_Sign.SEEN_VALUE] > tally[_Sign.UNSEEN_VALUE]
+    unseen = tally[_Sign.UNSEEN_VALUE] + tally[_Sign.UNSEEN_AMONG_FEW]
+    if tally[_Sign.UNSEEN_AMONG_FEW] or _could_name_columns(numbers):
+        return tally[_Sign.SEEN_VALUE] > unseen
+    return len(numbers) + tally[_Sign.SEEN_VALUE] > unseen
 
 
 def _could_name_columns(numbers: list[float]) -> bool:
@@ -149,7 +153,9 @@ def _sign(cell: str, below: list[str]) -> _Sign:
         return _Sign.SEEN_VALUE if len(distinct) > 1 else _Sign.NOTHING
     if " " not in cell and mostly(sum(other.count(" ") > 1 for other in below)):
         return _Sign.NAME
-    return _Sign.UNSEEN_VALUE if len(distinct) <= len(below) / 2 else _Sign.NOTHING
+    if len(distinct) > len(below) / 2:
+        return _Sign.NOTHING
+    return _Sign.UNSEEN_AMONG_FEW if len(distinct) <= _FEW_VALUES else _Sign.UNSEEN_VALUE
 
 
 def _kind_of_file(cell: str) -> str | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from mdc_lightning.addresses import start_of
 from mdc_lightning.errors import InputError, check
 
 # These two bind a table that is held whole, as for training. `classify` takes a piece at a time.
@@ -68,7 +69,8 @@ def _check_length(column: pd.Series, most: int, what: str, source: object) -> No
     lengths = column.str.len().to_numpy()
     if len(lengths) and lengths.max() > most:
         row = lengths.argmax()
+        start = start_of(column.iloc[row], 30) + "..."
         raise InputError(
-            f"{source}, row {column.index[row]}: the {what} {column.iloc[row][:30] + '...'!r} in {column.name!r} has "
+            f"{source}, row {column.index[row]}: the {what} {start!r} in {column.name!r} has "
             f"{lengths[row]:,} characters; the limit is {most:,}. Shorten it."
         )
