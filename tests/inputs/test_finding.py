@@ -40,6 +40,9 @@ def found(names, root="shop"):
         ("1.jpg", "images/1.jpg"),
         ("1", "export/cats/1.PNG"),
         ("7", "images/007.jpg"),
+        ("1.0", "images/1.jpg"),
+        ("images/1.0.jpg", "images/1.jpg"),
+        ("shop/cats/1.jpg", "cats/1.jpg"),
         ("images/v1.2", "images/v1.2.jpg"),
         ("Images/a.JPEG", "images/A.jpg"),
         ("images/café.jpg", f"images/{MAC}.jpg"),
@@ -96,6 +99,10 @@ def test_two_files_that_could_be_meant_stop_it(name, files):
         ("C:/a/images/1.jpg", ["C:/b/images/1.jpg"], ["images/1.jpg"]),
         ("images/aB.jpg", ["images/Ab.jpg"], ["images/Ab.jpg"]),
         ("images/1.jpg", [], ["images/1.png"]),
+        ("1.5", [], ["images/1.jpg"]),
+        ("test/cats/1.jpg", [], ["cats/1.jpg"]),
+        ("test2/images/1.jpg", [], ["images/1.jpg", "1.jpg"]),
+        ("../test/images/1.jpg", [], ["images/1.jpg"]),
         ("0.jpg", TEN[1:], [*TEN[1:], "masks/0.jpg"]),
         ("0.jpg", TEN[1:], [*(f"images/{name}" for name in TEN[1:]), "old/0.jpg"]),
     ],
@@ -103,6 +110,13 @@ def test_two_files_that_could_be_meant_stop_it(name, files):
 def test_a_lost_photo_is_not_replaced_by_another_items(lost, others, files):
     make(files)
     assert found([lost, *others])[0] is None
+
+
+@pytest.mark.parametrize("folder", ["test", "Val2017", "test_set", "trainset"])
+def test_a_splits_table_does_not_take_the_photos_next_door(folder):
+    make(["images/1.jpg", f"{folder}/labels.csv", "latest/labels.csv"])
+    for name in ("1.jpg", "images/1.jpg"):
+        assert found([name], f"shop/{folder}") == [None] and found([name], "shop/latest") == ["../images/1.jpg"]
 
 
 def test_the_last_piece_of_a_table_knows_what_the_others_showed():

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import openpyxl
 import pandas as pd
@@ -13,7 +14,8 @@ import mdc_lightning
 from mdc_lightning import InputError
 from mdc_lightning.cli import main
 from mdc_lightning.data import FeatureTableDataModule, ImageTableDataModule
-from mdc_lightning.recipes.sources import open_data
+from mdc_lightning.inference import sources
+from mdc_lightning.recipes.sources import data_settings, open_data
 from mdc_lightning.workflows.score import score
 
 SPLIT = ["test"] * 21 + ["train"] * 100
@@ -135,13 +137,61 @@ def test_a_feature_table_stays_one(table):
     assert isinstance(open_data(save(numbered.drop(columns="image")), {"data": labels}), FeatureTableDataModule)
 
 
+@pytest.mark.parametrize("column", ["photos", "file"])
+def test_numbers_that_match_photos_do_not_replace_the_features(column, table):
+    rows, labels = table[["type"]].assign(area=1.5), {"labels": ["type"]}
+    counts = save(rows.assign(**{column: [1 + row % 8 for row in range(121)]}))
+    assert isinstance(open_data(counts, {"data": labels}), FeatureTableDataModule)
+    ids = save(rows.assign(**{column: range(121)}))
+    with pytest.raises(InputError, match=f"--data.image_column '{column}'.*--inputs"):
+        open_data(ids, {"data": labels})
+    assert open_data(ids, {"data": labels | {"features": ["image", "area"]}}).pattern == f"{{{column}}}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", [save, image_folder])
+def test_rows_in_different_pieces_do_not_share_a_photo(form, table, clean, monkeypatch):
+    monkeypatch.setattr(sources, "_PIECE_VALUES", 1)
+    names = [f"C:/old/cats/images/{row}.png" for row in range(32)] + ["C:/old/dogs/images/0.png"]
+    answers = clean[1].classify(form(pd.DataFrame({"image": names})))
+    assert answers.index[answers["type"].isna()].tolist() == [0, 32]
+
+
+def test_unused_photos_stop_neither_fine_tuning_nor_scoring(table, monkeypatch):
+    truth = save(table.rename(columns={"image": "front"}).assign(back=table["image"], split="test"))
+    assert score(table[["type"]].rename_axis("row").reset_index(), truth, ["type"])["test"]["h_acc"] == 1
+    monkeypatch.setattr("mdc_lightning.recipes.sources.read_spec", lambda _: [SimpleNamespace(inputs={"area": None})])
+    assert data_settings(truth, {"init_from": "parent"})["class_path"] == "FeatureTableDataModule"
+
+
+@pytest.mark.parametrize(
+    ("given", "label", "classes"),
+    [
+        ({}, "level_1", "ab"),
+        ({"labels": ["type"]}, "type", "ab"),
+        ({"labels": ["type"], "features": ["image"]}, "type", "ab"),
+        ({"labels": ["camera"], "features": ["image"]}, "camera", "kl"),
+    ],
+)
+def test_a_tree_of_classes_keeps_its_labels_beside_metadata(given, label, classes, caplog):
+    names = [f"{folder}/{number}.png" for folder in "ab" for number in range(10)]
+    for name in names:
+        Path("shop", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("shop", name).touch()
+    save(pd.DataFrame({"file_name": names, "camera": ["k", "l"] * 10}), "metadata.csv")
+    roles = open_data("shop", {"data": given}).roles
+    assert list(roles.labels) == [label] and set(roles.table.cells[label]) == set(classes)
+    assert list(roles.inputs) == ["image"] and "the labels come from" in caplog.text
+
+
 def test_addresses_with_no_extension_are_photos_if_nothing_else_could_be_meant(table):
     rows, labels = table.assign(image="http://127.0.0.1/" + table.index.astype("str")), {"labels": ["colour", "type"]}
     alone = save(rows.rename(columns={"image": "source"}))
-    with pytest.raises(InputError, match=r"--data\.download true"):
+    with pytest.raises(InputError, match=r"--data\.download true.*--inputs 'source'"):
         _ = open_data(alone, {"data": labels}).spec
     with_feature = save(rows.rename(columns={"image": "source"}).assign(weight=1))
     assert isinstance(open_data(with_feature, {"data": labels}), FeatureTableDataModule)
+    assert isinstance(open_data(with_feature, {}), FeatureTableDataModule)
     assert isinstance(open_data(with_feature, {"data": labels | {"download": True}}), ImageTableDataModule)
 
 

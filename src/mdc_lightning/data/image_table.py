@@ -1,6 +1,7 @@
 """Any table of photos and labels, or a folder tree whose folders name the classes."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from mdc_lightning.data.base import TableDataModule
 from mdc_lightning.data.batches import Batch
 from mdc_lightning.data.encoded import as_feature_table
 from mdc_lightning.data.prepared import PreparedTable
-from mdc_lightning.errors import check
+from mdc_lightning.errors import InputError, check, listed, note
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.album import AlbumInput
 from mdc_lightning.inputs.base import Input
@@ -22,11 +23,11 @@ from mdc_lightning.inputs.described_folders import read_folder
 from mdc_lightning.inputs.paths import choose_pattern, given_pattern, lists_photos, pattern_columns
 from mdc_lightning.inputs.photo import PhotoInput
 from mdc_lightning.inputs.roles import Wishes
-from mdc_lightning.inputs.trees import read_tree
+from mdc_lightning.inputs.trees import has_classes, read_tree
 from mdc_lightning.networks.encoder import SIZE_STEP, Encoder, find_weights
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.frames import DATAFRAME, TableSource, frame_cells
-from mdc_lightning.tables.reading import read_table
+from mdc_lightning.tables.reading import find_column, read_table
 from mdc_lightning.tables.sheets import photo_root
 from mdc_lightning.tables.table import Table
 
@@ -189,9 +190,28 @@ class ImageTableDataModule(ImageDataModule):
             return self._cells
         if not self.path.is_dir():
             return read_table(self.path, self.dialect)
-        if (cells := read_folder(self.path, self.dialect)) is not None:
-            return cells
         known = model or self.parent_schema
-        return read_tree(
-            self.path, self.label_names or (known.labels.column_names if known else []), unlabelled=bool(model)
+        labels = self.label_names or (known.labels.column_names if known else [])
+        if (described := read_folder(self.path, self.dialect)) is None:
+            return read_tree(self.path, labels, unlabelled=bool(model))
+        return self._tree_or_metadata(described, labels)
+
+    def _tree_or_metadata(self, described: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
+        """Folders that could be classes give the labels, unless the metadata's columns are asked for."""
+        tree = None
+        with suppress(InputError):  # Then the folders are no tree of these labels.
+            tree = read_tree(self.path, labels)
+        if tree is None or not has_classes(tree):
+            return described
+        has_labels = bool(labels) and all(find_column(described.columns, name) for name in labels)
+        if has_labels or self.pattern or self.multi_valued:
+            note(
+                f"{self.path}: the labels come from its metadata. For those of its folders, give --labels with a new "
+                "name for each level."
+            )
+            return described
+        note(
+            f"{self.path}: the labels come from its folders' names. For those of its metadata, name some of "
+            f"{listed(described)} in --labels."
         )
+        return tree

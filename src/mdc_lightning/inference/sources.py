@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from mdc_lightning.errors import check
+from mdc_lightning.inputs.finding import locate_files
 from mdc_lightning.inputs.paths import SUFFIXES
+from mdc_lightning.inputs.rows import with_absent_columns
 from mdc_lightning.schema import Schema
 from mdc_lightning.tables.benchmark_formats import is_described, read_described
 from mdc_lightning.tables.cells import as_text
@@ -59,8 +61,9 @@ def pieces(inputs: Any, schema: Schema, reading: Reading) -> Iterator[Table]:
             table = replace(table, download=reading.download)
             if table.photos is None:  # The folder has a table of its own.
                 table = replace(table, markers=reading.markers, pattern=reading.pattern, decimal=reading.decimal)
-                table = schema.with_decimal(table)
-            yield table
+                yield from _sliced(schema.with_decimal(table), schema, rows)
+            else:
+                yield table
         return
     decimal = reading.decimal
     for chunk in _chunks(inputs, schema, reading.dialect):
@@ -68,8 +71,17 @@ def pieces(inputs: Any, schema: Schema, reading: Reading) -> Iterator[Table]:
         table = schema.with_decimal(replace(chunk, markers=reading.markers, pattern=reading.pattern, decimal=decimal))
         if table.decimal == ",":  # It holds for the rest of the file, whose later pieces might leave it open.
             decimal = table.decimal
-        for start in range(0, len(table), rows):
-            yield replace(table, cells=table.cells.iloc[start : start + rows])
+        yield from _sliced(table, schema, rows)
+
+
+def _sliced(table: Table, schema: Schema, rows: int) -> Iterator[Table]:
+    """The photos are found first, since a few rows cannot show that a file is another row's."""
+    if schema.photos and len(table):
+        table = replace(table, pattern=schema.photos[0].pattern_for(table))
+        whole = with_absent_columns(table, schema.inputs)
+        table = replace(table, located=locate_files((own.names(whole) for own in schema.photos), whole))
+    for start in range(0, len(table), rows):
+        yield replace(table, cells=table.cells.iloc[start : start + rows])
 
 
 def as_frame(rows: Any, names: Sequence[str], source: object) -> pd.DataFrame:

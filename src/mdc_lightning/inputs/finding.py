@@ -32,11 +32,23 @@ def find_photos(names: Iterable[str], table: Table) -> Sequence[Photo]:
     return known[names]
 
 
+def locate_files(columns: Iterable[Sequence[str]], table: Table) -> dict[str, Photo]:
+    """By name, the local file that each column's cells mean. Nothing is opened or fetched."""
+    located: dict[str, Photo] = {}
+    for column in columns:
+        names = [name for name in column if not is_address(name) and not name.startswith(EMBEDDED)]
+        for name, file in zip(names, find_files(names, table.root, table.source), strict=True):
+            if located.setdefault(name, file) != file:
+                located[name] = Absent(name, "no such file, and two columns give this name; write its whole path")
+    return located
+
+
 def _find(names: Sequence[str], table: Table) -> list[Photo]:
     addresses = [name for name in names if is_address(name)]
     found = _embedded([name for name in names if name.startswith(EMBEDDED)])
     if addresses:
         found |= _fetched(addresses, table, are_most=2 * len(addresses) > sum(map(bool, names)))
+    found |= {name: table.located[name] for name in names if name in table.located}
     files = [name for name in names if name not in found]
     found |= zip(files, find_files(files, table.root, table.source), strict=True)
     return [found[name] for name in names]
@@ -56,6 +68,7 @@ def _fetched(addresses: Sequence[str], table: Table, are_most: bool) -> dict[str
     if are_most:
         raise InputError(
             f"{table.source} gives its photos as addresses, such as {without_secrets(addresses[0])!r}. "
-            f"Nothing is downloaded unasked: {_ASK} them."
+            f"Nothing is downloaded unasked: {_ASK} them. If they are not meant as photos, train with --inputs and "
+            "the columns to use."
         )
     return {address: Absent(without_secrets(address), f"an address; {_ASK} it") for address in addresses}

@@ -23,6 +23,7 @@ _PHOTO_WORD = r"(main|primary|product)?(image|img|photo|picture|pic|foto)s?"
 _PHOTO_COLUMN = re.compile(rf"{_PHOTO_WORD}(file|filename|filepath|path|name|id|url|uri|link|src)?")
 _FILE_COLUMN = re.compile(r"file|filename|fname|filepath|path")
 _SAMPLE = 200
+_DISTINCT_SHARE = 0.9
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
@@ -65,7 +66,7 @@ def choose_pattern(table: Table, usual: str = IMAGE_COLUMN, beside: Collection[s
     free = [name for name in table.cells if name not in others and not {"{", "}"} & set(name)]
     column = photo_column(table.cells[free], table.source)
     if column is None and not beside:
-        column = _likeliest_column(table.cells[free])
+        column = likeliest_column(table.cells[free])
     if column is None:
         return IMAGE_COLUMN
     note(f"{table.source} has no column 'image', so its photos are taken from {column!r}.")
@@ -96,11 +97,17 @@ def holds_addresses(column: pd.Series) -> bool:
     return 2 * sum(map(is_address, cells)) > len(cells)
 
 
-def _likeliest_column(cells: pd.DataFrame) -> str | None:
+def names_rows(column: pd.Series) -> bool:
+    """Whether nearly every filled cell is different, as ids are and a count of photos is not."""
+    cells = column[column != ""]
+    return cells.nunique() >= max(1, _DISTINCT_SHARE * len(cells))
+
+
+def likeliest_column(cells: pd.DataFrame) -> str | None:
     """For rows that must have photos, though no cell looks like one."""
-    named = [name for name in cells if is_named_for_photos(name)]
+    named = [name for name in cells if is_named_for_photos(name) and names_rows(cells[name])]
     named = named or [name for name in cells if holds_addresses(cells[name])]
-    named = named or [name for name in cells if _letters(name) == "id"]
+    named = named or [name for name in cells if _letters(name) == "id" and names_rows(cells[name])]
     return named[0] if len(named) == 1 else None
 
 

@@ -126,7 +126,7 @@ class PhotoInput(Input):
         if isinstance(items, str | Path):
             path = Path(items).expanduser()
             if path.is_dir() and (cells := read_folder(path, unlisted=True)) is not None:
-                return (Table(cells.iloc[start : start + rows], path, path) for start in range(0, len(cells), rows))
+                return iter([Table(cells, path, path)])
             if path.is_dir():
                 return _tables(_photos_under(path), rows)
             return _tables([path], rows) if path.suffix.lower() in SUFFIXES else None

@@ -20,11 +20,14 @@ from mdc_lightning.errors import InputError, listed, note
 from mdc_lightning.inputs.folders import PLAIN_NAMES, Folder, loose, open_folder, stem_and_format, stem_key, walk
 from mdc_lightning.inputs.images import Absent
 from mdc_lightning.inputs.paths import locate
+from mdc_lightning.tables.sides import SPELLINGS
 
 Parts = tuple[str, ...]
 
 _FILE_ADDRESS = re.compile(r"(?i)file:(//(localhost)?)?")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# How pandas writes a whole number in a column with gaps.
+_WHOLE_NUMBER = re.compile(r"^(\d{1,15})\.0(?=$|\.[A-Za-z]+$)")
 _MEND = "say which folder is meant, as in --data.image_pattern 'images/{image}' or '{split}/{image}'"
 _SAMPLE = 200
 _RESPELLED = "by their names in another letter case or Unicode form, or with the extension added"
@@ -152,6 +155,10 @@ class _Search:
         folders = {os.path.dirname(path) for path in self.exact.values()}  # noqa: PTH120
         return {os.path.abspath(folder) for folder in folders}  # noqa: PTH100
 
+    def _are_neutral(self, parts: Parts) -> bool:
+        """Whether a relative path means the same without these folders. Kaggle's start with ``../input``."""
+        return set(map(loose, parts)) <= {"..", "input", loose(Path(self.root).name), *PLAIN_NAMES}
+
     def _by_its_end(self, written: _Written) -> list[Folder]:
         """``C:/shop/images`` may be ``images``."""
         parts = written.parts
@@ -159,8 +166,7 @@ class _Search:
             return []
         for start in range(0 if written.is_absolute else 1, len(parts)):
             if folders := [folder for folder in self._top.below(parts[start:]) if folder.photos]:
-                is_neutral = written.is_absolute or set(map(loose, parts[:start])) <= {"..", *PLAIN_NAMES}
-                return [folder for folder in folders if is_neutral or folder.path not in self._taken_folders]
+                return folders if written.is_absolute or self._are_neutral(parts[:start]) else []
         return []
 
     @cached_property
@@ -188,12 +194,12 @@ class _Search:
         if written.is_absolute:
             folders = [self._top, *self._plain_folders(self._top)]
         else:
-            folders = [self._top] if written.parts and loose(written.parts[-1]) in PLAIN_NAMES else []
+            folders = [self._top] if written.parts and self._are_neutral(written.parts) else []
         return [folder for folder in folders if folder.path not in self._taken_folders]
 
     def _next_door(self, written: _Written) -> list[Folder]:
         """A table in a folder of its own, such as ``annotations``, may give paths from the folder above."""
-        if written.is_absolute or self.exact or self._plain_folders(self._top):
+        if written.is_absolute or self.exact or self._plain_folders(self._top) or _names_a_split(self.root):
             return []
         above = open_folder(os.path.dirname(self.root))  # noqa: PTH120
         return above.below(written.parts) if written.parts else self._plain_folders(above)
@@ -247,6 +253,12 @@ class _Search:
         return written, stem_and_format(file)[0]
 
 
+def _names_a_split(folder: str) -> bool:
+    """As ``test``, ``val2017`` and ``TestSet`` do."""
+    words = re.findall(r"[a-z]+", loose(Path(folder).resolve().name))
+    return any(re.sub(r"\B(set|data)$", "", word) in SPELLINGS for word in words)
+
+
 def _is_bare(name: str) -> bool:
     return "/" not in name and "\\" not in name
 
@@ -258,7 +270,7 @@ def _matches(files: dict[str, str], folders: Sequence[Folder]) -> Iterator[tuple
     spellings: dict[str, list[tuple[str, str]]] = defaultdict(list)
     paths: dict[str, list[str]] = defaultdict(list)
     for name, file in files.items():
-        for spelling in dict.fromkeys([file, unquote(file)]):
+        for spelling in dict.fromkeys([file, unquote(file), _WHOLE_NUMBER.sub(r"\1", file)]):
             spellings[stem_key(spelling)].append((name, spelling))
     keys = set(spellings)
     for folder in folders:

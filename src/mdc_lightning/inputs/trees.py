@@ -6,6 +6,7 @@ from statistics import mode
 import pandas as pd
 
 from mdc_lightning.errors import InputError, check, listed
+from mdc_lightning.inputs.folders import PLAIN_NAMES, loose
 from mdc_lightning.inputs.paths import find_images
 from mdc_lightning.tables.sides import SPELLINGS
 
@@ -43,3 +44,9 @@ def read_tree(root: Path, names: list[str] | None, unlabelled: bool = False) -> 
     )
     rows = [(photo.as_posix(), *photo.parts[:-1]) for photo in photos]
     return pd.DataFrame(rows, index=range(1, len(rows) + 1), columns=keys + names, dtype="str")
+
+
+def has_classes(tree: pd.DataFrame) -> bool:
+    """Whether some level of a tree's table has several folders that could name classes."""
+    levels = [name for name in tree if name not in ("image", "split")]
+    return any(len(set(map(loose, tree[name].unique())) - PLAIN_NAMES) > 1 for name in levels)

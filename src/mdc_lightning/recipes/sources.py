@@ -11,8 +11,8 @@ from mdc_lightning.data import TableDataModule
 from mdc_lightning.errors import check
 from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.described_folders import folder_tables
-from mdc_lightning.inputs.paths import holds_addresses, holds_images, is_named_for_photos, photo_column
-from mdc_lightning.inputs.search import are_mostly_photos
+from mdc_lightning.inputs.paths import holds_addresses, holds_images
+from mdc_lightning.inputs.photo_columns import unnamed_photos
 from mdc_lightning.migrations import migrate_data_settings
 from mdc_lightning.recipes.settings import Settings, arguments, completed, find_class, merged, read_yaml, with_objects
 from mdc_lightning.tables.benchmark_formats import is_described
@@ -21,6 +21,7 @@ from mdc_lightning.tables.frames import is_saved_frame
 from mdc_lightning.tables.markers import as_markers
 from mdc_lightning.tables.reading import find_column, read_head
 from mdc_lightning.tables.sheets import photo_root
+from mdc_lightning.tables.table import Table
 
 RECORD = "run.json"
 _PATHS = ("table", "root", "init_from", "encoder_weights")
@@ -31,14 +32,20 @@ def is_yaml(path: str | Path) -> bool:
     return Path(path).suffix.lower() in (".yaml", ".yml")
 
 
-def data_settings(source: str | Path, given: Settings) -> Settings:
-    """Name the DataModule for a table, a folder, the word ``letter`` or a YAML file, with ``given`` on top."""
+def data_settings(source: str | Path, given: Settings, has_photos: bool | None = None) -> Settings:
+    """Name the DataModule for a table, a folder, the word ``letter`` or a YAML file.
+
+    Args:
+        source: The command's ``DATA``.
+        given: The user's settings, which go on top.
+        has_photos: Whether to expect photos in a table with no column ``image``, if that is known.
+    """
     path = Path(source).expanduser()
     if str(source) == "letter":
         return merged({"class_path": "LetterDataModule"}, given)
     if is_yaml(path):
         return merged(_saved_settings(path), given)
-    photos = _photo_settings(path, given)
+    photos = _photo_settings(path, given, has_photos)
     kind = "FeatureTableDataModule" if photos is None else "ImageTableDataModule"
     root = {"root": "."} if photos is not None and is_saved_frame(path) else {}
     return merged({"class_path": kind, "table": str(path)}, root, photos, given)
@@ -52,22 +59,25 @@ def _saved_settings(path: Path) -> Settings:
     return settings
 
 
-def _photo_settings(path: Path, given: Settings) -> Settings | None:
+def _photo_settings(path: Path, given: Settings, has_photos: bool | None = None) -> Settings | None:
     """What must be added to ``given`` to find the photos, or None if no photo is an input."""
     if given.get("image_column") or given.get("image_pattern"):
         return {}
-    if given.get("init_from") and photo.NAME in read_spec(given["init_from"])[0].inputs:
-        return {}
+    if given.get("init_from"):
+        if photo.NAME in read_spec(given["init_from"])[0].inputs:
+            return {}
+        has_photos = False
     if path.is_dir():
-        tables = folder_tables(path, Dialect.of(given)) if given.get("features") else {}
+        names_others = any(name.casefold() != photo.NAME for name in given.get("features") or ())
+        tables = folder_tables(path, Dialect.of(given)) if names_others else {}
         return next((_photo_settings(table, given) or {} for table in tables), {})
     if is_described(path):
         return None
     head = read_head(path, Dialect.of(given))
     if not given.get("features"):
-        return {} if find_column(head.columns, photo.NAME) else _unnamed_photos(head, path, given)
+        return {} if find_column(head.columns, photo.NAME) else _unnamed_photos(head, path, given, has_photos)
     if find_column(given["features"], photo.NAME) and not find_column(head.columns, photo.NAME):
-        return _unnamed_photos(head, path, given)
+        return _unnamed_photos(head, path, given, has_photos=True)
     named = filter(None, (find_column(head.columns, name) for name in given["features"]))
     # A column called `image` is the main photo wherever it is named, and otherwise the first with photos.
     for column in sorted(named, key=lambda name: name.casefold() != photo.NAME):
@@ -77,26 +87,17 @@ def _photo_settings(path: Path, given: Settings) -> Settings | None:
     return None
 
 
-def _unnamed_photos(head: pd.DataFrame, path: Path, given: Settings) -> Settings | None:
-    """Name the column of photos in a table that has no ``image``, if it has one.
-
-    Names without an extension count only if their photos are there. So do ids, in a table with no other input.
-    Addresses that could be of web pages count in such a table too, or if downloads are asked for.
-    """
-    taken = [*(given.get("labels") or ()), *(given.get("multi_valued") or ()), given.get("group") or "split", "split"]
+def _unnamed_photos(head: pd.DataFrame, path: Path, given: Settings, has_photos: bool | None) -> Settings | None:
+    """Name the column of photos in a table that has no ``image``, if it has one."""
+    if has_photos is False:
+        return None
+    labels = [*(given.get("labels") or ()), *(given.get("multi_valued") or ())]
+    taken = [*labels, *(given.get("features") or ()), given.get("group") or "split", "split"]
     free = [name for name in head if not find_column(taken, name)]
-    if column := photo_column(head[free], path):
-        return {"image_column": column}
-    has_no_features = len(free) == 1 or not given.get("labels")
-    addresses = [name for name in free if holds_addresses(head[name])]
-    if len(addresses) == 1 and (given.get("download") or has_no_features):
-        return {"image_column": addresses[0]}
     root = Path(given.get("root") or ("." if is_saved_frame(path) else photo_root(path))).expanduser()
-    for name in free:
-        may_be_photos = is_named_for_photos(name) or (has_no_features and name == free[0] and head[name].is_unique)
-        if may_be_photos and are_mostly_photos(head[name].tolist(), root):
-            return {"image_column": name}
-    return None
+    table = Table(head[free], path, root, download=bool(given.get("download")))
+    column = unnamed_photos(table, are_expected=bool(has_photos), has_labels=bool(labels))
+    return {"image_column": column} if column else None
 
 
 def complete_data(settings: Settings) -> Settings:
@@ -114,8 +115,8 @@ def create_data(settings: Settings) -> TableDataModule:
     return kind(**with_objects(kind, arguments(settings)))
 
 
-def open_data(source: str | Path, overrides: Settings) -> TableDataModule:
-    """The DataModule for a command that has no recipe."""
+def open_data(source: str | Path, overrides: Settings, has_photos: bool | None = None) -> TableDataModule:
+    """The DataModule for a command that has no recipe; see :func:`data_settings`."""
     for key in overrides:
         check(key == "data", f"There is no setting --{key} here; only --data.* settings apply.")
-    return create_data(complete_data(data_settings(source, overrides.get("data", {}))))
+    return create_data(complete_data(data_settings(source, overrides.get("data", {}), has_photos)))

@@ -30,6 +30,7 @@ class Table:
         kept: Which of the user's rows these are, if not all of them; see :attr:`positions`.
         attached: The photos that the cells name, by those names. A table that has these opens no file.
         download: Whether the user allows photos to be fetched from the addresses in its cells.
+        located: By name, the files that were found for the larger table of which this is a piece.
     """
 
     cells: pd.DataFrame
@@ -43,6 +44,7 @@ class Table:
     kept: np.ndarray | None = None
     attached: Mapping[str, Any] | None = None
     download: bool = False
+    located: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells)

@@ -12,7 +12,9 @@ import torch
 from mdc_lightning.checkpoints import read_spec
 from mdc_lightning.data.truth import Truth
 from mdc_lightning.errors import InputError, check, listed, note
+from mdc_lightning.inputs import photo
 from mdc_lightning.inputs.identifiers import looks_unique
+from mdc_lightning.inputs.paths import holds_images
 from mdc_lightning.labels import LabelSpace
 from mdc_lightning.metrics import Predictions, summarise
 from mdc_lightning.multi_valued import NO_AND_YES, YES, MultiValued
@@ -62,11 +64,12 @@ def score(
     Returns:
         The metrics, under the name of the split.
     """
-    known = _open_truth(Path(as_path(truth)).expanduser(), user_overrides(settings, labels))
     if isinstance(predictions, pd.DataFrame):
-        predicted = Table(frame_cells(predictions), "The DataFrame of predictions", markers=known.table.markers)
+        predicted = Table(frame_cells(predictions), "The DataFrame of predictions")
     else:
-        predicted = Table(read_table(predictions), predictions, markers=known.table.markers)
+        predicted = Table(read_table(predictions), predictions)
+    known = _open_truth(Path(as_path(truth)).expanduser(), user_overrides(settings, labels), _names_photos(predicted))
+    predicted = replace(predicted, markers=known.table.markers)
     split, rows = known.rows(split)
     predicted = replace(predicted, cells=predicted.cells.iloc[known.match(predicted, rows)])
     names = known.dimensions or _shared_dimensions(known, predicted, rows)
@@ -134,12 +137,19 @@ def _no_and_yes(log_yes: torch.Tensor) -> torch.Tensor:
     return torch.stack([(1 - log_yes.exp()).clamp(min=1e-300).log(), log_yes], dim=1)
 
 
-def _open_truth(path: Path, overrides: Settings) -> Truth:
+def _names_photos(predicted: Table) -> bool:
+    """Whether the predictions name their rows by photos. If not, the truth's photos do not matter."""
+    if predicted.find(photo.NAME):
+        return True
+    return not predicted.find("row") and sum(holds_images(column) for _, column in predicted.cells.items()) == 1
+
+
+def _open_truth(path: Path, overrides: Settings, has_photos: bool) -> Truth:
     """A run's model says which rows it held out, which its config does not once the table has been edited."""
     source = path / CONFIG if (path / CONFIG).is_file() else path
     is_run = source.name == CONFIG and source.with_name(MODEL).is_file()
     model = read_spec(source.with_name(MODEL)) if is_run else None
-    return Truth(open_data(source, overrides), model, drawn=is_yaml(path))
+    return Truth(open_data(source, overrides, has_photos), model, drawn=is_yaml(path))
 
 
 def _shared_dimensions(truth: Truth, predicted: Table, rows: np.ndarray) -> list[str]:
