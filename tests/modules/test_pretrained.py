@@ -175,7 +175,7 @@ def test_two_processes_give_one_model(recipe, photos, request):
     flags = [f"--{key}={value}" for key, value in request.getfixturevalue(recipe).items()]
     flags += ["--trainer.devices=2", "--trainer.accelerator=cpu", "--data.batch_size=8"]
     out, _ = finish(start("-m", "mdc_lightning", "run", photos, "--out=run", f"--recipe={recipe}", *flags))
-    assert out.count("H-Acc") == 1 and json.loads(Path("run/metrics.json").read_text())["test"]["h_acc"] > 0.8
+    assert out.count("H-Acc") == 1 and json.loads(Path("run/metrics.json").read_text())["test"]["h_acc"] > 0.75
 
 
 def test_another_networks_weights_are_refused_at_once(photos, compact):

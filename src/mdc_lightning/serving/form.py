@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from mdc_lightning.addresses import start_of
 from mdc_lightning.errors import InputError, check, choices, listed
 from mdc_lightning.inputs.album import AlbumInput
 from mdc_lightning.inputs.base import Input
@@ -105,7 +106,7 @@ class Form:
             return self.fields[found]
         if name == NAME and NAME in self.schema.inputs:  # As in a table, the main photo may always go by this name.
             return next(own for own in self.fields.values() if own.input.name == NAME)
-        raise InputError(f"The model has no input {name[:80]!r}. {choices(name[:80], self.fields)}")
+        raise InputError(f"The model has no input {start_of(name, 80)!r}. {choices(name[:80], self.fields)}")
 
 
 def _column_of(own: Input) -> str:
