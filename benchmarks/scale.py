@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, on a small and a tenfold input.
 
-python benchmarks/scale.py footwear/labels.csv [photos pretrained features growth kram]
+python benchmarks/scale.py footwear/labels.csv [photos pretrained features growth extremes kram]
 """
 
 import os
@@ -129,13 +129,25 @@ def random_table(rows, numbers=10, categories=0, labels=1, classes=5):
     return pd.DataFrame(columns)
 
 
+def run_on(made, scratch, title, *words):
+    path = Path(tempfile.mkdtemp(dir=scratch), "table.csv")
+    made.to_csv(path, index=False)
+    labels = [column for column in made if column.startswith("y")]
+    measure(f"run, {title}", "run", path, "--out", path.with_name("run"), "--labels", *labels, *words)
+
+
 def growth(table, scratch):
     for name, (rest, sizes) in GROWTH.items():
         for size in sizes:
-            made, path = random_table(**rest, **{name: size}), scratch / f"{name}-{size}.csv"
-            made.to_csv(path, index=False)
-            labels = [column for column in made if column.startswith("y")]
-            measure(f"run, {size:,} {name}, {rest}", "run", path, "--out", path.with_suffix(""), "--labels", *labels)
+            run_on(random_table(**rest, **{name: size}), scratch, f"{size:,} {name}, {rest}")
+
+
+def extremes(table, scratch):
+    many_classes = random_table(20_000).assign(y0=[f"k{row // 2}" for row in range(20_000)])
+    run_on(many_classes, scratch, "20,000 rows, 10,000 classes")
+    run_on(random_table(500, labels=500, classes=2), scratch, "500 rows, 500 labels")
+    run_on(random_table(20_000, labels=2, classes=100), scratch, "scratch, 2 labels of 100 classes", "--recipe=scratch")
+    run_on(random_table(10_000, classes=1_000), scratch, "scratch, 1,000 classes", "--recipe=scratch")
 
 
 def kram(table, scratch):
@@ -143,7 +155,7 @@ def kram(table, scratch):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (photos, pretrained, features, growth, kram)}
+    jobs = {job.__name__: job for job in (photos, pretrained, features, growth, extremes, kram)}
     print("| Command | Seconds | Peak MB |\n|---|---:|---:|")
     measure("--help", "--help")
     with tempfile.TemporaryDirectory() as folder:

@@ -178,10 +178,10 @@ def _glance(arguments: dict[str, Any], settings: dict[str, Any]) -> None:
 
 
 @cache
-def _import_libraries() -> None:
-    """Import torch and Lightning out of the garbage collector's sight: none of their million objects is garbage."""
+def _import_libraries(package: str = "modules") -> None:
+    """Import a package's libraries out of the garbage collector's sight: none of their million objects is garbage."""
     gc.disable()
-    import_module("mdc_lightning.modules")
+    import_module(f"mdc_lightning.{package}")
     gc.freeze()
     gc.enable()
 
@@ -205,6 +205,7 @@ def _take_own_code(words: list[str]) -> list[str]:
 
 
 def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> int:
+    _import_libraries("inference.model")
     _glance(arguments, settings)
     if not str(arguments.get("model")).lower().endswith(".onnx"):
         _import_libraries()
