@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_VALUES_AT_ONCE = 1 << 22
+
 
 def answers_of(logits: Sequence[Tensor], target: Tensor) -> Tensor:
     """The largest logit's class in each dimension."""
@@ -62,6 +64,10 @@ def macro_f1(counts: Tensor, per_class: bool = False) -> Tensor:
 
 def log_odds(logits: Tensor) -> Tensor:
     """``(rows, classes)`` scores in the order of the softmax probabilities, which never saturate at 1."""
+    return torch.cat([_log_odds(some) for some in logits.split(max(1, _VALUES_AT_ONCE // logits.shape[1]))])
+
+
+def _log_odds(logits: Tensor) -> Tensor:
     logits = precise(logits)
     top, position = logits.max(1, keepdim=True)
     shifted = logits - top

@@ -1,5 +1,6 @@
 """The default: heads that are fitted in seconds, on features that never train."""
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -35,6 +36,7 @@ from mdc_lightning.schema import Provenance, Spec
 from mdc_lightning.tables.sides import TRAIN, VAL
 
 _PHOTO_BATCH, _ROW_BATCH = 32, 1024
+_VALUES_AT_ONCE = 1 << 22
 
 
 class FrozenHeads(MDCModule):
@@ -256,7 +258,10 @@ class FrozenHeads(MDCModule):
         return evidence.to(self.device)
 
     def predict_all(self, batches: Batches) -> Predictions:
-        return self.answer(self.held_out_evidence(batches)).cpu()
+        # With thousands of classes, the evidence on all the rows at once would take gigabytes.
+        pieces = math.ceil(len(batches.rows) * sum(self.labels.num_classes) / _VALUES_AT_ONCE)
+        each = (replace(batches, rows=rows) for rows in np.array_split(batches.rows, max(1, pieces)))
+        return Predictions.cat([self.answer(self.held_out_evidence(own)).cpu() for own in each])
 
     def predict_held_out(self, batch: Batch) -> Predictions:
         return self.answer(self.held_out_evidence(self.prepared.batches(batch.row.clamp(min=0).cpu().numpy())))

@@ -84,9 +84,11 @@ def measure_reliance(model: MDCModule, table: PreparedTable, predictions: Predic
         cells = JudgedCells.of(given, target, model.labels)
         return Share.of(cells.right[cells.labelled])
 
+    # One copy at a time, since the logits of them all may be large.
+    copies = (replace(batches, rows=rows) for rows in np.split(batches.rows, len(inputs)))
     found = [
         Reliance(name, Share.of((shuffled != answers).any(1)), right(answers), right(shuffled))
-        for name, shuffled in zip(inputs, model.predict_all(batches).answers.split(len(chosen)), strict=True)
+        for name, shuffled in zip(inputs, (model.predict_all(own).answers for own in copies), strict=True)
     ]
     return sorted(found, key=lambda own: (own.after.count, -own.changed.count))
 
