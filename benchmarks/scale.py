@@ -129,11 +129,13 @@ def random_table(rows, numbers=10, categories=0, labels=1, classes=5):
     return pd.DataFrame(columns)
 
 
-def run_on(made, scratch, title, *words):
+def run_on(made, scratch, title, *words, expected=0):
     path = Path(tempfile.mkdtemp(dir=scratch), "table.csv")
     made.to_csv(path, index=False)
     labels = [column for column in made if column.startswith("y")]
-    measure(f"run, {title}", "run", path, "--out", path.with_name("run"), "--labels", *labels, *words)
+    measure(
+        f"run, {title}", "run", path, "--out", path.with_name("run"), "--labels", *labels, *words, expected=expected
+    )
 
 
 def growth(table, scratch):
@@ -145,6 +147,11 @@ def growth(table, scratch):
 def extremes(table, scratch):
     many_classes = random_table(20_000).assign(y0=[f"k{row // 2}" for row in range(20_000)])
     run_on(many_classes, scratch, "20,000 rows, 10,000 classes")
+    rng = np.random.default_rng(0)
+    labels = rng.integers(5, size=(20_000, 1))
+    codes = np.where(rng.random((20_000, 100)) < 0.2, labels, rng.integers(5, size=(20_000, 100)))
+    telling = "v" + pd.DataFrame(codes + 5 * rng.integers(50, size=codes.shape)).add_prefix("c").astype("str")
+    run_on(telling.assign(y0=labels), scratch, "20,000 rows, 100 telling columns of 250 categories", expected=2)
     run_on(random_table(500, labels=500, classes=2), scratch, "500 rows, 500 labels")
     run_on(random_table(20_000, labels=2, classes=100), scratch, "scratch, 2 labels of 100 classes", "--recipe=scratch")
     run_on(random_table(10_000, classes=1_000), scratch, "scratch, 1,000 classes", "--recipe=scratch")

@@ -82,6 +82,10 @@ def test_too_many_categories_are_cut_only_where_they_tell_nothing(monkeypatch):
     inputs = FeatureTableDataModule(table, labels=["y"]).schema.inputs
     assert [len(own.categories) for own in inputs.values()] == [10, 10, 30, 10]
     assert "most" not in inputs["c"].to_dict()
+    monkeypatch.setattr(category, "_MOST_FLOATS", 0)
+    monkeypatch.setattr(category, "_MOST_WIDTH", 100)
+    with pytest.raises(InputError, match="120 categories that go with its labels"):
+        _ = FeatureTableDataModule(table.assign(a=table.c, b=table.c, d=table.c), labels=["y"]).schema
 
 
 def test_the_reading_options_reach_every_command_and_answers_are_utf8(mdc, monkeypatch):

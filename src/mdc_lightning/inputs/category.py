@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from mdc_lightning.errors import listed, note
+from mdc_lightning.errors import check, listed, note
 from mdc_lightning.inputs.base import Feature, Input
 from mdc_lightning.inputs.identifiers import looks_unique
 from mdc_lightning.tables.spellings import likeness, lookalikes
@@ -16,6 +16,8 @@ from mdc_lightning.tables.table import Table
 MAX_CATEGORIES = 256
 # A table's categories may always take this many floats in a row, and more while all its rows stay under the total.
 _FREE_WIDTH, _TOTAL_FLOATS = 2_048, 40_000_000
+# Columns that go with a label are never cut, but a table is refused where they would pass both of these.
+_MOST_WIDTH, _MOST_FLOATS = 8_192, 150_000_000
 _FEWEST_KEPT = 8
 _CHANCE = 0.001
 
@@ -106,6 +108,16 @@ def within_memory(inputs: Mapping[str, Input], table: Table) -> dict[str, Input]
             f"goes with no label in the training rows keeps only its {most} commonest values."
         )
     return dict(inputs) | {name: CategoryInput(name, most=most) for name in names}
+
+
+def check_width(fitted: Mapping[str, Input], table: Table) -> None:
+    """Refuse, before they are encoded, more categories than :func:`within_memory` could cut without loss."""
+    width = sum(len(own.categories) for own in fitted.values() if isinstance(own, CategoryInput))
+    check(
+        width <= _MOST_WIDTH or width * len(table) <= _MOST_FLOATS,
+        f"{table.source} has {width:,} categories that go with its labels, in {len(table):,} rows. The limit is "
+        f"{max(_MOST_WIDTH, _MOST_FLOATS // len(table)):,} for so many rows. Name fewer --inputs, or merge values.",
+    )
 
 
 def _goes_with_a_label(codes: np.ndarray, target: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from mdc_lightning.errors import listed, note
 from mdc_lightning.inputs.base import FEATURES, GAPS, Feature, Input, expand_features, find_gaps
+from mdc_lightning.inputs.category import check_width
 from mdc_lightning.inputs.copies import Identity, combine, compare_rows, find_copies, link_rows
 from mdc_lightning.inputs.fingerprints import Fingerprints
 from mdc_lightning.inputs.sketches import Sketches
@@ -42,6 +43,7 @@ class InputRows:
     def fitted(self, train: np.ndarray, target: np.ndarray) -> Self:
         """Fit the inputs on the rows ``train``, whose labels are ``target``. One that keeps nothing is left out."""
         fitted = {name: own.fit(self.values[name], train, target) for name, own in self.inputs.items()}
+        check_width(fitted, self.table)
         return replace(self, inputs={name: own for name, own in fitted.items() if all(own.shape)})
 
     @cached_property
