@@ -44,6 +44,7 @@ notebooks: install
 bench: install
 	$(BIN)/python benchmarks/speed.py $(FOOTWEAR)
 	$(BIN)/python benchmarks/scale.py $(FOOTWEAR)
+	$(BIN)/python benchmarks/start_up.py $(FOOTWEAR)
 	$(BIN)/python benchmarks/short_script.py $(PHOTOS) $(FOOTWEAR)
 
 bench-serving: install
@@ -56,6 +57,7 @@ results: install
 	$(BIN)/python benchmarks/tables.py $(TABLES)
 	$(BIN)/python benchmarks/heads.py $(PHOTOS) $(FOOTWEAR)
 	$(BIN)/python benchmarks/compact.py runs/results $(PHOTOS)
+	$(BIN)/python benchmarks/audit.py $(firstword $(PHOTOS)) $(FOOTWEAR) --seeds 1
 	$(BIN)/python benchmarks/honesty.py $(FOOTWEAR)
 
 study: install

@@ -1,4 +1,4 @@
-# IMAM for deployment: the fine-tuned encoder of `best` teaches each dimension to a MobileNet of about 10 MB.
+# IMAM for deployment: the fine-tuned encoder of `best` teaches each dimension to a MobileNet of about 12 MB.
 images:
   data: {image_size: null, min_image_size: 112, max_image_size: 224, max_megapixels: 400, batch_size: 32, shift: 4}
   model: {favour: balanced, imbalance: logit_adjustment, strength: auto, lr: 0.002, weight_decay: 0.05}
