@@ -84,7 +84,7 @@ def test_too_many_categories_are_cut_only_where_they_tell_nothing(monkeypatch):
     assert "most" not in inputs["c"].to_dict()
     monkeypatch.setattr(category, "_MOST_FLOATS", 0)
     monkeypatch.setattr(category, "_MOST_WIDTH", 100)
-    with pytest.raises(InputError, match="120 categories that go with its labels"):
+    with pytest.raises(InputError, match="categories that go with its labels, in 900 rows"):
         _ = FeatureTableDataModule(table.assign(a=table.c, b=table.c, d=table.c), labels=["y"]).schema
 
 
