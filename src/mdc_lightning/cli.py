@@ -207,7 +207,9 @@ def _take_own_code(words: list[str]) -> list[str]:
 def _run(command: str, arguments: dict[str, Any], settings: dict[str, Any]) -> int:
     _import_libraries("inference.model")
     _glance(arguments, settings)
-    if not str(arguments.get("model")).lower().endswith(".onnx"):
+    from mdc_lightning.inference.exported import is_exported
+
+    if not is_exported(arguments.get("model", "")):
         _import_libraries()
     for flag, key in (("wandb", "wandb.project"), ("favour", "model.favour")):
         settings |= {key: arguments.pop(flag)} if flag in arguments else {}

@@ -13,6 +13,7 @@ from mdc_lightning.labels import LabelSpace
 from mdc_lightning.multi_valued import YES
 from mdc_lightning.tables.guesses import (
     CONFIDENCE,
+    ERROR,
     GUESS,
     REVIEW,
     UNFAMILIAR,
@@ -127,7 +128,7 @@ def filled_table(table: Table, answers: pd.DataFrame, labels: LabelSpace) -> pd.
             elif new is not None:
                 cells[key] = new.where(is_open)
         answers = answers.drop(columns=name + REVIEW, errors="ignore")
-    cells = cells.drop(columns=[name for name in ours if name in answers or name == "error"])
+    cells = cells.drop(columns=[name for name in ours if name in answers or name == ERROR])
     taken = answers.columns.intersection(cells.columns)
     check(taken.empty, f"The table already has {listed(taken)}, which fill would overwrite. Rename or delete them.")
     return pd.concat([cells, answers], axis=1)

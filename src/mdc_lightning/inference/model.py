@@ -18,6 +18,7 @@ from mdc_lightning.inputs.paths import given_pattern
 from mdc_lightning.inputs.rows import InputRows, row_keys, with_absent_columns
 from mdc_lightning.tables.cells import as_text
 from mdc_lightning.tables.dialect import Dialect
+from mdc_lightning.tables.guesses import ERROR
 from mdc_lightning.tables.markers import Declared
 from mdc_lightning.tables.numbers import Decimal
 from mdc_lightning.tables.reading import has_values
@@ -252,10 +253,10 @@ def _with_errors(answers: pd.DataFrame, table: Table, errors: dict[int, str]) ->
     if errors:
         row, reason = next(iter(errors.items()))
         check(
-            "error" not in answers,
+            ERROR not in answers,
             f"{table.source}, row {table.cells.index[row]}: the photo cannot be read ({reason}), and the "
             "table already has a column 'error'. Rename or delete it.",
         )
-        answers["error"] = pd.Series(errors, dtype="str")
+        answers[ERROR] = pd.Series(errors, dtype="str")
     answers.attrs["failures"] = len(errors)
     return answers

@@ -18,7 +18,7 @@ from mdc_lightning.inputs.identifiers import counts_rows, is_named_identifier, l
 from mdc_lightning.inputs.kinds import KINDS
 from mdc_lightning.inputs.number import NumberInput
 from mdc_lightning.inputs.paths import holds_images
-from mdc_lightning.tables.guesses import CONFIDENCE, GUESS, REVIEW, answered_columns, companion_columns
+from mdc_lightning.tables.guesses import CONFIDENCE, ERROR, GUESS, REVIEW, answered_columns, companion_columns
 from mdc_lightning.tables.limits import MAX_LABEL_CHARACTERS
 from mdc_lightning.tables.numbers import parse_numbers
 from mdc_lightning.tables.reading import ColumnFinder, find_column
@@ -163,7 +163,7 @@ class _Casting:
             f"{table.source}: the name {start_of(longest, 30) + '...'!r} is too long for a label column; the limit "
             f"is {MAX_LABEL_CHARACTERS:,} characters.",
         )
-        ours = {"row", "error", *(name + suffix for name in columns for suffix in (CONFIDENCE, REVIEW, GUESS))}
+        ours = {"row", ERROR, *(name + suffix for name in columns for suffix in (CONFIDENCE, REVIEW, GUESS))}
         for name in ours.intersection(columns):
             raise InputError(
                 f"{table.source}: a table of answers has its own column {name!r}. Rename the label column."

@@ -12,6 +12,7 @@ from mdc_lightning.errors import check
 from mdc_lightning.files import atomic
 from mdc_lightning.tables.layout import FORMULA
 
+WRITTEN_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl")
 _NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
 
 
@@ -19,7 +20,7 @@ def write_table(chunks: Iterable[pd.DataFrame], path: str | Path) -> None:
     """Write CSV, TSV, Parquet or JSON Lines. The file appears only when it is whole."""
     suffix = Path(path).suffix.lower()
     check(
-        suffix in (".csv", ".tsv", ".parquet", ".jsonl"),
+        suffix in WRITTEN_SUFFIXES,
         f"{path}: end it in .csv, .tsv, .parquet or .jsonl. `mdc classify` and `mdc audit` also write .xlsx.",
     )
     with atomic(path) as scratch:

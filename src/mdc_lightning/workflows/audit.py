@@ -20,13 +20,13 @@ from mdc_lightning.recipes.settings import merged
 from mdc_lightning.reporting.workbook.audit import write_audit_workbook
 from mdc_lightning.tables.frames import TableSource, as_path
 from mdc_lightning.tables.sheets import is_workbook
-from mdc_lightning.tables.writers import write_table
+from mdc_lightning.tables.writers import WRITTEN_SUFFIXES, write_table
 from mdc_lightning.training.pipeline import Pipeline, opened
 from mdc_lightning.training.selection import settle
 
 # A cell is doubtful if the model gives its label less than this chance, and suggests another.
 _DOUBTFUL = 0.1
-_SUFFIXES = (".xlsx", ".csv", ".tsv", ".parquet", ".jsonl")
+_SUFFIXES = (".xlsx", *WRITTEN_SUFFIXES)
 
 
 def audit(

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from mdc_lightning.errors import note
 from mdc_lightning.outputs import check_replaceable, replaceable
+from mdc_lightning.tables.guesses import ERROR
 from mdc_lightning.tables.sheets import is_workbook
 from mdc_lightning.tables.writers import write_csv, write_table
 from mdc_lightning.workflows.load import load
@@ -80,4 +81,4 @@ def _as_they_come(pieces: Pieces, may_fail: bool) -> Pieces:
 
 
 def _with_error_column(piece: pd.DataFrame) -> pd.DataFrame:
-    return piece if "error" in piece else piece.assign(error=pd.Series(dtype="str"))
+    return piece if ERROR in piece else piece.assign(**{ERROR: pd.Series(dtype="str")})
